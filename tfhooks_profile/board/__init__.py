@@ -1,0 +1,1 @@
+"""What TensorBoard shows: the writers, and the FLOPs tab."""

@@ -1,0 +1,47 @@
+"""Op names: the runtime's, and the shorter ones that a profile shows."""
+
+import re
+
+_LOWERED = re.compile(r"/(body|cond|then|else|branch\d+)/_\d+/")
+_REWRITE = re.compile(
+    r"(?:ArithmeticOptimizer|ConstantFolding|LayoutOptimizer)/(?:[A-Z][A-Za-z]+_)?"
+)
+_DEVICE = re.compile(r"([A-Za-z_]+):(\d+)(?:/.*)?$")
+_CALLS = ("StatefulPartitionedCall", "PartitionedCall")
+BOUNDARY = "//"
+"""In a canonical name, stands before the name that an op has inside a loop body or a branch."""
+
+
+def canonical(runtime_name: str) -> str:
+    """Removes what lowering and Grappler add, which differs from one run to the next.
+
+    `while/body/_12/while/MatMul` becomes `while/body//while/MatMul`.
+    """
+    return _REWRITE.sub("", _LOWERED.sub(rf"/\1{BOUNDARY}", runtime_name))
+
+
+def display(canonical_name: str) -> str:
+    """The name as the user's code made it: `while/body//while/MatMul` becomes `while/MatMul`."""
+    *outer, name = canonical_name.split(BOUNDARY)
+    for prefix in reversed(outer):
+        name = _nest(prefix.rpartition("/")[0], name)
+    return "/".join(part for part in name.split("/") if part not in _CALLS) or name
+
+
+def _nest(owner: str, name: str) -> str:
+    """Ops in a body repeat the name scope of their loop, though not the calls around it."""
+    parts = owner.split("/")
+    for start in range(len(parts)):
+        if name.startswith("/".join(parts[start:]) + "/"):
+            return "/".join([*parts[:start], name])
+    return f"{owner}/{name}"
+
+
+def short_device(device: str) -> str:
+    """`/job:localhost/replica:0/task:0/device:CPU:0` becomes `CPU:0`; a cluster keeps its task."""
+    found = _DEVICE.search(device.rpartition("device:")[2])
+    if not found:
+        return device
+    short = f"{found[1].upper()}:{found[2]}"
+    task = re.search(r"/job:(?!localhost/)([^/]+).*?/task:(\d+)", device)
+    return f"{task[1]}-{task[2]}/{short}" if task else short

@@ -1,0 +1,131 @@
+"""What was seen of one step, as plain frozen data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfhooks_profile.profile import Layer, Loop, Shape, Uncounted
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    """TensorFlow's name for it, such as `float32`."""
+    shape: Shape | None
+    """None unless every axis is known."""
+    value: tuple[int, ...] | None = None
+    """The flat contents, for the few integer inputs that a formula reads."""
+
+
+class Run(NamedTuple):
+    """The executions of one op that had equal shapes."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    executions: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    """An op that ran. Loop bodies and calls are flattened into the one graph."""
+
+    name: str
+    """Unique in the step, and the source of its layer and phase."""
+    op_type: str
+    runs: tuple[Run, ...]
+    runtime_name: str = ""
+    """What a trace calls it, as `names.canonical` gives it."""
+    device: str = ""
+    """Such as `CPU:0`."""
+    inputs: tuple[str, ...] = ()
+    """Names of the nodes whose outputs it reads."""
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    """Plain Python values: str, int, float, bool and tuples of them. A dtype is its name."""
+    loop: str | None = None
+    variables: tuple[int, ...] = ()
+    """Keys of the variables that it reads, as in `ModelLayer.variables`."""
+    bookkeeping: bool = False
+    """Shape arithmetic or a loop counter, which is free whatever its dtype."""
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Everything that a step executed. Equal steps share one object, so it keys caches."""
+
+    nodes: tuple[Node, ...]
+    """Producers before their consumers, apart from the back edges of loops."""
+    loops: tuple[Loop, ...] = ()
+    gaps: tuple[Uncounted, ...] = ()
+    """Work that ran out of sight."""
+    compiled: bool = False
+    eager: bool = False
+
+
+class Label(NamedTuple):
+    """What the events of one kind in a trace are."""
+
+    name: str
+    """The runtime's name for the op, unchanged."""
+    op_type: str
+    device: str
+    launch: bool = False
+    """The host's side of an op that ran on an accelerator."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trace:
+    """Op executions in columns, one entry for each. Times count from the start of the step."""
+
+    labels: tuple[Label, ...]
+    label: NDArray[np.int64]
+    """Indices into `labels`."""
+    start_ns: NDArray[np.int64]
+    duration_ns: NDArray[np.int64]
+    self_ns: NDArray[np.int64]
+    """The duration without that of the ops which ran inside, as in a call."""
+    thread: NDArray[np.int64]
+    epoch_ns: int
+    """When the step started, by the wall clock."""
+    step_ns: int
+    output_bytes: NDArray[np.int64] | None = None
+    xspace: bytes | None = None
+    """The profiler's own record, where the trace came from one."""
+
+
+class Allocation(NamedTuple):
+    allocated_bytes: int
+    peak_bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelLayer:
+    """A Keras layer and those inside it."""
+
+    name: str
+    kind: str
+    variables: Mapping[int, int]
+    """The element count of each of its own weights, by key."""
+    children: tuple["ModelLayer", ...] = ()
+    calls: tuple[str, ...] = ()
+    """Names of its children in the order that it calls them, where Keras knows that."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    step: int
+    work: Work
+    trace: Trace | None = None
+    models: tuple[ModelLayer, ...] = ()
+    scopes: tuple[Layer, ...] = ()
+    """Without Keras models: the name scopes that hold trainable variables."""
+    optimizers: tuple[str, ...] = ()
+    """Names of the optimizers, which are also their name scopes."""
+    allocations: Mapping[str, Allocation] = field(default_factory=dict)
+    """By `Label.name`."""
+    peak_bytes: int | None = None
+    steps: int = 1
+    """How many steps the trace spans. `work` is always that of one."""
+    retraces: int = 0
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,64 @@
+"""The arguments that the hook, the callback and the Profiler share."""
+
+import math
+import numbers
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from tfhooks_profile import files
+
+DEFAULT_MAX_TRACES = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    save_steps: int | None = None
+    save_secs: float | None = None
+    peak_flops: float | None = None
+    peak_bandwidth: float | None = None
+    max_traces: int | None = DEFAULT_MAX_TRACES
+    raise_errors: bool = False
+
+    def __post_init__(self) -> None:
+        if self.save_steps is not None and self.save_secs is not None:
+            raise ValueError("Give save_steps or save_secs, not both.")
+        _check_number("save_steps", self.save_steps, whole=True)
+        _check_number("save_secs", self.save_secs)
+        _check_number("peak_flops", self.peak_flops)
+        _check_number("peak_bandwidth", self.peak_bandwidth)
+        _check_number("max_traces", self.max_traces, whole=True, allow_zero=True)
+        check_flag("raise_errors", self.raise_errors)
+
+
+def check_flag(name: str, value: Any) -> None:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+
+
+def checked_directory(name: str, value: Any) -> str:
+    """An absolute path, so that a later change of working directory moves nothing."""
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise TypeError(f"{name} must be a path, not {value!r}.")
+    path = os.fsdecode(value)
+    if files.is_url(path):
+        return path
+    if "\0" in path:
+        raise ValueError(f"{name} holds a NUL character: {path!r}.")
+    path = os.path.abspath(os.path.expanduser(path))
+    if os.path.isfile(path):
+        raise ValueError(f"{name} must be a directory, but {path} is a file.")
+    return path
+
+
+def _check_number(name: str, value: Any, *, whole: bool = False, allow_zero: bool = False) -> None:
+    if value is None:
+        return
+    kind = "a whole number" if whole else "a number"
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be {kind}, not {value!r}.")
+    number = float(value)
+    in_range = number >= 0 if allow_zero else number > 0
+    if not (in_range and math.isfinite(number)) or (whole and not number.is_integer()):
+        bound = "of 0 or more" if allow_zero else "above 0"
+        raise ValueError(f"{name} must be {kind} {bound}, not {value!r}.")

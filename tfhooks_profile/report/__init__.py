@@ -1,0 +1,1 @@
+"""Profiles as text, CSV and HTML."""
