@@ -1,0 +1,1 @@
+"""The FLOPs tab of TensorBoard."""
