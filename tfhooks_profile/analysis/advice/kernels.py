@@ -1,0 +1,131 @@
+"""Rules for ops that compute, but slowly."""
+
+from collections import defaultdict
+from operator import attrgetter
+
+from tfhooks_profile.analysis.advice.step import Finding, Step, bytes_of, seconds_of, slowest
+from tfhooks_profile.analysis.peaks import on_accelerator
+from tfhooks_profile.profile import Op, Peak
+from tfhooks_profile.report import units
+from tfhooks_profile.report.tree import layer_of
+
+_MODEL_PHASES = ("forward", "backward", "optimizer")
+_COPIES = ("MemcpyH2D", "MemcpyD2H")
+_NOTABLE_SHARE = 0.1
+_MEMORY_SHARE = 0.5
+_LAYER_SHARE = 0.25
+_LAYER_RATIO = 4
+_STREAMING_SHARE = 0.05
+"""An op that moves less than this share of the peak bandwidth is held up by something else."""
+_MODEST_DEVICE = Peak(flops_per_second=2e10, bytes_per_second=2e10, source="")
+"""Stands in for an unknown peak: what is bound by memory here is so on any real device."""
+
+_op_type = attrgetter("op_type")
+
+
+def host_ops(step: Step) -> Finding | None:
+    ops = step.profile.ops
+    tasks = {op.device.rpartition("/")[0] for op in ops if op.flops and on_accelerator(op)}
+    left = [
+        op
+        for op in (*step.kernels, *(op for op in step.tiny if op.flops))
+        if op.phase in _MODEL_PHASES
+        and op.device
+        and not on_accelerator(op)
+        and op.device.rpartition("/")[0] in tasks
+    ]
+    copies = [op for op in ops if op.op_type in _COPIES]
+    share = step.share({*left, *copies})
+    if not left or share < _NOTABLE_SHARE:
+        return None
+    return step.finding(
+        "host_ops",
+        share,
+        title="Part of the model runs on the CPU",
+        evidence=f"CPU ops take {units.seconds(seconds_of(left))} ({slowest(left, _op_type)}; in "
+        f"{slowest(left, layer_of)}), and copies between host and GPU take "
+        f"{units.seconds(seconds_of(copies))}.",
+        change="Remove any tf.device('CPU') around them, replace ops and dtypes that have no GPU "
+        "kernel, or move that work into the tf.data pipeline.",
+    )
+
+
+def float64(step: Step) -> Finding | None:
+    wide = [op for op in step.profile.ops if op.dtype in ("float64", "complex128")]
+    flops_share = units.share(sum(op.flops or 0 for op in wide), step.profile.flops) or 0
+    # A CPU runs float32 twice as fast; most GPUs run it 32 or 64 times as fast.
+    share = step.share(wide) / (1 if any(map(on_accelerator, wide)) else 2)
+    if max(flops_share, share) < _NOTABLE_SHARE:
+        return None
+    return step.finding(
+        "float64",
+        share,
+        title="The step computes in float64",
+        evidence=f"{units.percent(flops_share)} of the counted FLOPs are in double precision, "
+        f"in {slowest((op for op in wide if op.flops != 0), layer_of) or 'data movement'}.",
+        change="Use float32 for the layers and the inputs. NumPy arrays are float64 unless you "
+        "call astype('float32').",
+    )
+
+
+def memory_bound(step: Step) -> Finding | None:
+    peak = step.profile.peak
+    known = peak if peak and peak.bytes_per_second else _MODEST_DEVICE
+    bound = [op for op in step.kernels if _streams(op, known)]
+    share = step.share(bound)
+    if share < _MEMORY_SHARE:
+        return None
+    moved = sum(map(bytes_of, bound))
+    return step.finding(
+        "memory_bound",
+        share,
+        title="Most of the step moves memory rather than computes",
+        evidence=f"Ops that take {units.percent(share)} of the step move {units.size(moved)} at "
+        f"{sum(op.flops or 0 for op in bound) / moved:.2g} FLOPs per byte "
+        f"({slowest(bound, _op_type)}; in {slowest(bound, layer_of)}).",
+        change="Move fewer bytes: use mixed precision, or shrink the largest tensors."
+        if step.profile.compiled
+        else "Fuse them with XLA (jit_compile=True), or halve the bytes with mixed precision.",
+    )
+
+
+def slow_layer(step: Step) -> Finding | None:
+    timed: dict[str, list[Op]] = defaultdict(list)
+    for op in step.kernels:
+        if op.layer:
+            timed[op.layer].append(op)
+    flops: dict[str | None, int] = defaultdict(int)
+    for op in step.profile.ops:
+        flops[op.layer] += op.flops or 0
+    shares = {
+        layer: (step.share(ops), units.share(flops[layer], step.profile.flops) or 0)
+        for layer, ops in timed.items()
+    }
+    excess = {
+        layer: time_share - flops_share
+        for layer, (time_share, flops_share) in shares.items()
+        if time_share >= max(_LAYER_SHARE, _LAYER_RATIO * flops_share)
+    }
+    if not excess:
+        return None
+    layer = max(excess, key=excess.__getitem__)
+    time_share, flops_share = shares[layer]
+    return step.finding(
+        "slow_layer",
+        excess[layer],
+        title=f"{layer} takes far more time than its FLOPs explain",
+        evidence=f"It has {units.percent(time_share)} of the step's time and "
+        f"{units.percent(flops_share)} of its counted FLOPs. Its slowest ops are "
+        f"{slowest(timed[layer], _op_type)}.",
+        change=f"Replace its {slowest(timed[layer], _op_type, 1)} with a cheaper op, or run it on "
+        "less data. If it needs no gradient, move it into the input pipeline.",
+        layer=layer,
+    )
+
+
+def _streams(op: Op, peak: Peak) -> bool:
+    if op.intensity is None or op.op_type in _COPIES or not peak.bytes_per_second:
+        return False
+    below_ridge = op.intensity < peak.flops_per_second / peak.bytes_per_second
+    least = _STREAMING_SHARE * peak.bytes_per_second * (op.seconds or 0)
+    return below_ridge and bytes_of(op) >= least

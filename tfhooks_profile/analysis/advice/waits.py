@@ -1,0 +1,146 @@
+"""Rules for a step that spends its time on something other than computing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+
+from tfhooks_profile.analysis.advice.step import Finding, Step, seconds_of
+from tfhooks_profile.profile import Profile
+from tfhooks_profile.report import units
+
+_NOTABLE_SHARE = 0.2
+_NOTABLE_SECONDS = 1e-3
+_OVERHEAD_SHARE = 0.5
+_RETRACE_SECONDS = 0.01
+"""Tracing even the smallest training step takes longer than this."""
+_SLOW_WORKER_RATIO = 1.5
+_START_SECONDS = {"graph": 30e-6, "eager": 500e-6, "call": 2e-3}
+"""Generous costs of starting an op or a step: more idle time than this has another cause."""
+
+
+def retracing(step: Step) -> Finding | None:
+    retraces = step.profile.retraces
+    idle = step.seconds - step.busy if step.busy else 0.0
+    dominant = idle >= max(_RETRACE_SECONDS, _OVERHEAD_SHARE * step.seconds)
+    # One more trace, for a short last batch, is normal.
+    if retraces < (1 if dominant else 2):
+        return None
+    evidence = f"The step was traced again {_times(retraces)} since the previous capture."
+    if dominant:
+        evidence += (
+            f" Its ops take {units.seconds(step.busy)} of a step of {units.seconds(step.seconds)}."
+        )
+    return step.finding(
+        "retracing",
+        idle / step.seconds if dominant else None,
+        title="The step keeps being traced again",
+        evidence=evidence,
+        change="Pass tensors rather than Python numbers, and pad batches to a few shapes or give "
+        "tf.function an input_signature with None for each axis that varies.",
+    )
+
+
+def slow_worker(step: Step, peers: Sequence[Profile]) -> Finding | None:
+    workers = [step.profile, *(peer for peer in peers if peer.worker != step.profile.worker)]
+    # Collectives make every worker's step equally long, so compare the work between them.
+    in_lockstep = any(op.category == "collective" for op in step.profile.ops)
+    times = {w.worker: _own_work(w) if in_lockstep else w.step_seconds or 0 for w in workers}
+    times = {worker: seconds for worker, seconds in times.items() if seconds}
+    if len(times) < 2 or not step.seconds:
+        return None
+    slow = max(times, key=times.__getitem__)
+    usual = median(seconds for worker, seconds in times.items() if worker != slow)
+    share = (times[slow] - usual) / max(times[slow], step.seconds)
+    if times[slow] < _SLOW_WORKER_RATIO * usual or not _is_notable(share, step):
+        return None
+    held_up = in_lockstep or slow == step.profile.worker
+    return step.finding(
+        "slow_worker",
+        share if held_up else None,
+        title=f"{slow or 'One worker'} is slower than the other workers",
+        evidence=f"{'Outside collectives its ops take' if in_lockstep else 'Its step takes'} "
+        f"{units.seconds(times[slow])}, against {units.seconds(usual)} on the others"
+        f"{', which wait for it' if in_lockstep else ''}.",
+        change="Read that worker's own profile. Give every worker batches of equal size and "
+        "length, and check its input files and what else runs on its machine.",
+    )
+
+
+def input_pipeline(step: Step, explained: float) -> Finding | None:
+    if not step.waits:
+        return None
+    waited = seconds_of(step.waits)
+    traced = step.profile.traced_seconds or step.busy
+    # A wait is serial, so it is a share of the step's length rather than of overlapping op time.
+    share = min(waited / max(traced, step.seconds), 1.0)
+    evidence = f"The traced step waited {units.seconds(waited)} for its batch."
+    if step.seconds - explained > 2 * traced + _NOTABLE_SECONDS:
+        # A prefetch buffer refills while a capture is prepared, which hides the wait.
+        share = (step.seconds - explained - max(traced - waited, 0)) / step.seconds
+        evidence = (
+            f"A plain step takes {units.seconds(step.seconds)}, but the traced one, for which "
+            f"the pipeline had time to run ahead, took {units.seconds(traced)}."
+        )
+    if not _is_notable(share, step):
+        return None
+    return step.finding(
+        "input",
+        share,
+        title="The step waits for the input pipeline",
+        evidence=evidence,
+        change="End the dataset with prefetch(tf.data.AUTOTUNE), give map "
+        "num_parallel_calls=tf.data.AUTOTUNE, and cache() what is the same in every epoch.",
+    )
+
+
+def tiny_ops(step: Step, explained: float) -> Finding | None:
+    profile = step.profile
+    executions = sum(op.executions for op in step.tiny)
+    if not executions:
+        return None
+    plausible = executions * _START_SECONDS["eager" if profile.eager else "graph"]
+    plausible += seconds_of(step.tiny) + _START_SECONDS["call"] / (profile.steps_per_execution or 1)
+    outside = step.seconds * (1 - step.share(step.kernels)) - explained
+    share = min(outside, plausible) / step.seconds
+    if share < _OVERHEAD_SHARE:
+        return None
+    evidence = (
+        f"{executions:,} op executions average {units.seconds(seconds_of(step.tiny) / executions)}"
+        f" each. Larger ops fill only {units.percent(step.share(step.kernels))} of the step."
+    )
+    title = "Starting many tiny ops takes most of the step"
+    by_loop: Counter[str | None] = Counter()
+    for op in step.tiny:
+        by_loop[op.loop] += op.executions
+    in_loops = executions - by_loop.pop(None, 0)
+    if 2 * in_loops > executions:
+        name = by_loop.most_common(1)[0][0]
+        iterations = sum(loop.iterations for loop in profile.loops if loop.name == name)
+        title = "Loop overhead takes most of the step"
+        evidence += f" {in_loops:,} of the tiny ones are in loops, most in {name}"
+        evidence += f" ({iterations:,} iterations)." if iterations else "."
+    return step.finding("tiny_ops", share, title=title, evidence=evidence, change=_batching(step))
+
+
+def _batching(step: Step) -> str:
+    if step.profile.eager:
+        return "Run the step as a graph: turn run_eagerly off, or wrap it in tf.function."
+    changes = ["use a larger batch"]
+    if not step.profile.compiled:
+        changes.insert(0, "compile the step with XLA (jit_compile=True)")
+    if step.profile.steps_per_execution == 1 and step.seconds < 5 * _START_SECONDS["call"]:
+        changes.append("run several steps in one call (steps_per_execution=32 in Keras)")
+    sentence = ", or ".join(changes)
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _own_work(profile: Profile) -> float:
+    return seconds_of(op for op in profile.ops if op.category != "collective")
+
+
+def _is_notable(share: float, step: Step) -> bool:
+    return share >= _NOTABLE_SHARE and share * step.seconds >= _NOTABLE_SECONDS
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"

@@ -1,0 +1,163 @@
+"""A profile as a tree: layers, the layers inside them, and their ops."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from tfhooks_profile.profile import PRODUCT_CATEGORIES, UNMATCHED, Op, Profile
+
+_Number = TypeVar("_Number", int, float)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Totals:
+    """Sums over ops. A time or a size is None where no op has one."""
+
+    flops: int = 0
+    """Of every phase, so it can exceed forward plus backward."""
+    forward_flops: int = 0
+    backward_flops: int = 0
+    product_flops: int = 0
+    seconds: float | None = None
+    input_bytes: int | None = None
+    output_bytes: int | None = None
+    allocated_bytes: int | None = None
+    executions: int = 0
+    parameters: int = 0
+    lower_bound: bool = False
+    """Some of the work has no count, so each FLOP figure is a lower bound."""
+
+    @property
+    def macs(self) -> int:
+        return self.product_flops // 2
+
+    @property
+    def bytes(self) -> int | None:
+        """Read and written."""
+        return known_sum((self.input_bytes, self.output_bytes))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LayerNode:
+    name: str
+    path: str
+    """Empty for the root. Ops without a layer are in nodes such as `(optimizer)`."""
+    kind: str
+    own: Totals
+    total: Totals
+    children: tuple["LayerNode", ...]
+    """In the order of the model's layers."""
+    ops: tuple[Op, ...]
+
+    @property
+    def depth(self) -> int:
+        return self.path.count("/") + 1 if self.path else 0
+
+    def walk(self) -> Iterator["LayerNode"]:
+        """This node and all below it, each before its children."""
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending.extend(reversed(node.children))
+
+
+@dataclass(frozen=True, slots=True)
+class Gaps:
+    """Says which groups of a profile's ops have uncounted work."""
+
+    names: frozenset[str]
+    everywhere: bool
+    """Some uncounted work is no op's, so it could belong to any group."""
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Gaps":
+        names = frozenset(gap.name for gap in profile.uncounted)
+        return cls(names, bool(names) and not names <= {op.name for op in profile.ops})
+
+    def touch(self, ops: Iterable[Op]) -> bool:
+        return self.everywhere or any(op.flops is None or op.name in self.names for op in ops)
+
+
+def known_sum(values: Iterable[_Number | None]) -> _Number | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def layer_of(op: Op) -> str:
+    """The path of the node that holds the op."""
+    if op.layer and (path := op.layer.strip("/")):
+        return path
+    if op.category == UNMATCHED:
+        return "(unmatched time)"
+    return f"({op.phase})" if op.phase in ("optimizer", "input") else "(no layer)"
+
+
+def totals_of(ops: Sequence[Op], gaps: Gaps) -> Totals:
+    counted = [(op.flops, op) for op in ops if op.flops]
+    return Totals(
+        flops=sum(flops for flops, _ in counted),
+        forward_flops=sum(flops for flops, op in counted if op.phase == "forward"),
+        backward_flops=sum(flops for flops, op in counted if op.phase == "backward"),
+        product_flops=sum(flops for flops, op in counted if op.category in PRODUCT_CATEGORIES),
+        seconds=known_sum(op.seconds for op in ops),
+        input_bytes=known_sum(op.input_bytes for op in ops),
+        output_bytes=known_sum(op.output_bytes for op in ops),
+        allocated_bytes=known_sum(op.allocated_bytes for op in ops),
+        executions=sum(op.executions for op in ops),
+        lower_bound=gaps.touch(ops),
+    )
+
+
+def add_totals(parts: Sequence[Totals]) -> Totals:
+    return Totals(
+        flops=sum(part.flops for part in parts),
+        forward_flops=sum(part.forward_flops for part in parts),
+        backward_flops=sum(part.backward_flops for part in parts),
+        product_flops=sum(part.product_flops for part in parts),
+        seconds=known_sum(part.seconds for part in parts),
+        input_bytes=known_sum(part.input_bytes for part in parts),
+        output_bytes=known_sum(part.output_bytes for part in parts),
+        allocated_bytes=known_sum(part.allocated_bytes for part in parts),
+        executions=sum(part.executions for part in parts),
+        parameters=sum(part.parameters for part in parts),
+        lower_bound=any(part.lower_bound for part in parts),
+    )
+
+
+def layer_tree(profile: Profile, ops: Iterable[Op] | None = None) -> LayerNode:
+    """The root, whose total is the profile's. With `ops`, only those rows are summed."""
+    gaps = Gaps.of(profile)
+    layers = {layer.path.strip("/"): layer for layer in profile.layers}
+    held: dict[str, list[Op]] = defaultdict(list)
+    for op in profile.ops if ops is None else ops:
+        held[layer_of(op)].append(op)
+    children = _children([*layers, *sorted(held, key=lambda path: path.startswith("("))])
+    nodes: dict[str, LayerNode] = {}
+    for path in sorted(children, key=len, reverse=True):
+        layer = layers.get(path)
+        own = replace(totals_of(held[path], gaps), parameters=layer.parameters if layer else 0)
+        inner = tuple(nodes[child] for child in children[path])
+        nodes[path] = LayerNode(
+            name=path.rpartition("/")[2],
+            path=path,
+            kind=layer.kind if layer else "",
+            own=own,
+            total=add_totals([own, *(child.total for child in inner)]) if inner else own,
+            children=inner,
+            ops=tuple(held[path]),
+        )
+    return nodes[""]
+
+
+def _children(paths: Iterable[str]) -> dict[str, list[str]]:
+    """The paths directly inside each path, with the scopes between layers filled in."""
+    children: dict[str, list[str]] = {"": []}
+    for path in paths:
+        below: list[str] = []
+        while path not in children:
+            children[path] = below
+            below, path = [path], path.rpartition("/")[0]
+        children[path].extend(below)
+    return children

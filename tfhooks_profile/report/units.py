@@ -1,0 +1,71 @@
+"""Numbers as people read them. A missing value is a dash, never 0."""
+
+import unicodedata
+
+MISSING = "-"
+AT_LEAST = ">="
+
+_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+_BINARY = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+def flops(value: float | None, lower_bound: bool = False) -> str:
+    return bounded(scaled(value, "FLOP"), lower_bound)
+
+
+def rate(value: float | None, lower_bound: bool = False) -> str:
+    return bounded(scaled(value, "FLOP/s"), lower_bound)
+
+
+def count(value: float | None, lower_bound: bool = False) -> str:
+    """Every digit, for figures that are exact."""
+    return MISSING if value is None else bounded(f"{round(value):,}", lower_bound)
+
+
+def scaled(value: float | None, unit: str) -> str:
+    return _in_steps(value, 1000, tuple(prefix + unit for prefix in _PREFIXES))
+
+
+def size(value: float | None) -> str:
+    return _in_steps(value, 1024, _BINARY)
+
+
+def seconds(value: float | None) -> str:
+    if not value:
+        return MISSING if value is None else "0 s"
+    return _in_steps(value * 1e9, 1000, ("ns", "us", "ms", "s"))
+
+
+def percent(fraction: float | None, lower_bound: bool = False) -> str:
+    if fraction is None:
+        return MISSING
+    if 0 < fraction < 0.0005:
+        return bounded("0.0%", True) if lower_bound else "<0.1%"
+    return bounded(f"{fraction:.1%}", lower_bound)
+
+
+def share(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def bounded(text: str, lower_bound: bool) -> str:
+    return f"{AT_LEAST} {text}" if lower_bound and text != MISSING else text
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which could otherwise drive a terminal or break a row."""
+    if text.isprintable():
+        return text
+    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in hidden else c for c in text)
+
+
+def _in_steps(value: float | None, step: int, names: tuple[str, ...]) -> str:
+    if value is None:
+        return MISSING
+    power = 0
+    while abs(value) >= 999.5 and power < len(names) - 1:
+        value /= step
+        power += 1
+    digits = f"{value:.3g}" if abs(value) < 999.5 else f"{value:,.0f}"
+    return f"{digits} {names[power]}"
