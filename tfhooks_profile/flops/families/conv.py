@@ -1,0 +1,62 @@
+"""Convolutions.
+
+Each element of the forward output costs one multiply-add for each weight that feeds it. That holds
+for any layout, stride, dilation, padding and number of groups, so no formula reads those.
+"""
+
+from math import prod
+
+from tfhooks_profile.flops.call import Call
+from tfhooks_profile.flops.declare import counted
+from tfhooks_profile.flops.families.matmul import multiply_adds
+from tfhooks_profile.profile import Shape
+
+
+def _cost(op: Call, forward_output: Shape, kernel: Shape) -> int:
+    if "Depthwise" in op.type:
+        weights = kernel[:-2]
+    elif op.attrs.get("filter_format", "HWIO").startswith("O"):
+        weights = kernel[1:]
+    else:
+        weights = kernel[:-1]
+    return multiply_adds(op, prod(forward_output) * prod(weights))
+
+
+@counted("Conv{,2D,3D} QuantizedConv2D{,PerChannel}", "conv", any_dtype=True)
+@counted(
+    "DepthwiseConv2dNative QuantizedDepthwiseConv2D",
+    "conv",
+    text="2 · output elements · kernel positions",
+    any_dtype=True,
+)
+def conv(op: Call) -> int:
+    """2 · output elements · kernel positions · input channels of a group"""
+    return _cost(op, op.outputs[0], op.inputs[1])
+
+
+@counted("Conv{2,3}DBackpropInput{,V2} DepthwiseConv2dNativeBackpropInput", "conv", any_dtype=True)
+def conv_input_gradient(op: Call) -> int:
+    """As the forward convolution. This is also the transposed convolution, which so counts per
+    input position"""
+    return _cost(op, op.inputs[2], op.inputs[1])
+
+
+@counted(
+    "Conv{2,3}DBackpropFilter{,V2} DepthwiseConv2dNativeBackpropFilter", "conv", any_dtype=True
+)
+def conv_filter_gradient(op: Call) -> int:
+    """As the forward convolution"""
+    return _cost(op, op.inputs[2], op.outputs[0])
+
+
+@counted("Dilation2D", "pooling")
+def morphological_dilation(op: Call) -> int:
+    """2k − 1 per output, for a window of k: add the filter, take the maximum"""
+    return prod(op.outputs[0]) * max(2 * prod(op.inputs[1][:2]) - 1, 0)
+
+
+@counted("Dilation2DBackprop{Input,Filter}", "pooling")
+def morphological_dilation_gradient(op: Call) -> int:
+    """2k per window of k: find the maximum again, add the gradient"""
+    kernel = op.inputs[1]
+    return prod(op.inputs[2]) * 2 * prod(kernel[:2])

@@ -1,0 +1,63 @@
+"""Reductions, scans, segments and scatters. Combining n values takes n − 1 operations."""
+
+from math import prod
+
+from tfhooks_profile.flops.call import Call, if_complex, same_shape
+from tfhooks_profile.flops.declare import counted, per_element
+
+
+def combine_cost(op: Call) -> int:
+    return if_complex(op, 6 if "Prod" in op.type or "prod" in op.type else 2)
+
+
+@counted("Sum Prod Max Min Arg{Max,Min} BiasAddGrad TileGrad MirrorPadGrad", "reduction")
+def reduce(op: Call) -> int:
+    """input elements − output elements"""
+    return combine_cost(op) * max(prod(op.inputs[0]) - prod(op.outputs[0]), 0)
+
+
+per_element("Mean", "reduction", 1, "the sum, and a division per output", of_input=0)
+per_element("EuclideanNorm", "reduction", 2, "square, sum, a root per output", of_input=0)
+per_element("L2Loss", "reduction", 2, "square, sum, halve", of_input=0)
+
+
+@counted("Cumsum Cumprod", "reduction")
+def scan(op: Call) -> int:
+    """1 per element"""
+    return combine_cost(op) * prod(same_shape(op))
+
+
+per_element("CumulativeLogsumexp", "reduction", 6, "max, min, subtract, exp, log1p, add")
+
+
+@counted("Segment{Sum,Prod,Max,Min}{,V2} UnsortedSegment{Sum,Prod,Max,Min}", "reduction")
+def segment(op: Call) -> int:
+    """1 per element of the data, which is combined into its segment"""
+    return combine_cost(op) * prod(op.inputs[0])
+
+
+@counted("SegmentMean", "reduction")
+def segment_mean(op: Call) -> int:
+    """1 per element of the data, and 1 per output"""
+    return segment(op) + combine_cost(op) * prod(op.outputs[0])
+
+
+per_element(
+    """{,Resource}Scatter{Add,Sub,Mul,Div,Max,Min} {,Resource}ScatterNd{Add,Sub,Max,Min}
+    TensorScatter{Add,Sub,Max,Min} ScatterNdNonAliasingAdd Inplace{Add,Sub}""",
+    "reduction",
+    1,
+    "the updates",
+    of_input=2,
+)
+per_element("ScatterNd", "reduction", 1, "the updates, which are summed", of_input=1)
+
+
+def _weighted_bins(weights: int, names: str) -> None:
+    per_element(names, "reduction", 1, "the weights; plain counting is free", of_input=weights)
+
+
+_weighted_bins(2, "{,Dense}Bincount")
+_weighted_bins(3, "RaggedBincount")
+_weighted_bins(4, "SparseBincount")
+per_element("HistogramFixedWidth", "reduction", 3, "shift, scale, clip", of_input=0, estimated=True)
