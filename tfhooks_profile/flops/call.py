@@ -61,7 +61,7 @@ class Call:
     @property
     def dtype(self) -> str:
         """The type that the op computes in, such as `float32`; empty if unknown."""
-        for name in ("T", "dtype", "Tidx"):
+        for name in ("T", "dtype"):
             if isinstance(declared := self.attrs.get(name), str):
                 return declared
         seen = [tensor.dtype for tensor in (*tensors(self.inputs), *tensors(self.outputs))]

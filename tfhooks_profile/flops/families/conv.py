@@ -8,8 +8,10 @@ from math import prod
 
 from tfhooks_profile.flops.call import Call
 from tfhooks_profile.flops.declare import counted
-from tfhooks_profile.flops.families.matmul import multiply_adds
+from tfhooks_profile.flops.families.matmul import dimension_numbers, multiply_adds
 from tfhooks_profile.profile import Shape
+
+_KERNEL_INPUTS, _KERNEL_OUTPUTS = 4, 5
 
 
 def _cost(op: Call, forward_output: Shape, kernel: Shape) -> int:
@@ -47,6 +49,22 @@ def conv_input_gradient(op: Call) -> int:
 def conv_filter_gradient(op: Call) -> int:
     """As the forward convolution"""
     return _cost(op, op.inputs[2], op.outputs[0])
+
+
+@counted("UniformQuantizedConvolution{,Hybrid}", "conv", any_dtype=True)
+def general_conv(op: Call) -> int:
+    """2 · output elements · the weights of one output channel; per input position if the input is
+    dilated, which makes it a transposed convolution"""
+    kernel = op.inputs[1]
+    axes = dimension_numbers(op)
+    transposed = prod(op.attrs.get("lhs_dilation", ())) > 1
+    if transposed:
+        channels = kernel[axes.get(_KERNEL_INPUTS, (0,))[0] if axes else 1]
+        channels *= op.attrs.get("feature_group_count", 1)
+    else:
+        channels = kernel[axes.get(_KERNEL_OUTPUTS, (0,))[0]]
+    elements = prod(op.inputs[0] if transposed else op.outputs[0])
+    return multiply_adds(op, elements * prod(kernel) // max(channels, 1))
 
 
 @counted("Dilation2D", "pooling")

@@ -1,7 +1,7 @@
 """Matrix products. They count on integers too, and a complex multiply-add is four real ones."""
 
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from math import prod
 
 from tfhooks_profile.flops.call import Call, if_complex, is_float
@@ -10,9 +10,21 @@ from tfhooks_profile.flops.errors import UnknownShape
 from tfhooks_profile.flops.registry import Part
 from tfhooks_profile.profile import Shape
 
+_LHS_CONTRACTING = 1
+
 
 def multiply_adds(op: Call, how_many: int) -> int:
     return if_complex(op, 8, 2) * how_many
+
+
+def dimension_numbers(op: Call) -> dict[int, tuple[int, ...]]:
+    """The attribute by field number. It is a serialized proto in which every number is one byte."""
+    data = iter(op.attrs.get("dimension_numbers", "").encode("ascii"))
+    fields = {}
+    for tag in data:
+        packed = tag & 7 == 2
+        fields[tag >> 3] = tuple(islice(data, next(data) if packed else 1))
+    return fields
 
 
 def _flipped(op: Call, *flags: str) -> bool:
@@ -33,6 +45,13 @@ def matmul(op: Call) -> int:
         except UnknownShape:
             raise first from None
     return multiply_adds(op, elements * k)
+
+
+@counted("XlaDot{,V2}", "matmul", any_dtype=True)
+def general_dot(op: Call) -> int:
+    """2 · output elements · the contracted axes"""
+    contracted = dimension_numbers(op).get(_LHS_CONTRACTING, ())
+    return multiply_adds(op, prod(op.outputs[0]) * prod(op.inputs[0][axis] for axis in contracted))
 
 
 @counted("SparseTensorDenseMatMul", "matmul", any_dtype=True)

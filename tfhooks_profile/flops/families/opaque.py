@@ -72,6 +72,6 @@ opaque(
     N{Ints,Polymorphic}{In,Out,OutDefault} NPolymorphicRestrict{In,Out} Polymorphic{,Out,DefaultOut}
     OutT {,Out}TypeList{,Restrict} TypeListTwice {,Namespace>}TestStringOutput ConstructionFails
     KernelLabel{,Required} GraphDefVersion RequiresOlderGraphVersion DevicePlacementOp GetDeadline
-    Resource{Create,Initialized,Using}Op StubResourceHandleOp MakeWeakResourceHandle Sleep{,Identity}Op
-    IsResourceHandleRefCounting IsTensorFloat32Enabled""",
+    Resource{Create,Initialized,Using}Op StubResourceHandleOp MakeWeakResourceHandle
+    Sleep{,Identity}Op IsResourceHandleRefCounting IsTensorFloat32Enabled""",
 )

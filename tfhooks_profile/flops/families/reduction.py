@@ -6,14 +6,14 @@ from tfhooks_profile.flops.call import Call, if_complex, same_shape
 from tfhooks_profile.flops.declare import counted, per_element
 
 
-def combine_cost(op: Call) -> int:
-    return if_complex(op, 6 if "Prod" in op.type or "prod" in op.type else 2)
+def _combine_cost(op: Call) -> int:
+    return if_complex(op, 6 if "prod" in op.type.lower() else 2)
 
 
 @counted("Sum Prod Max Min Arg{Max,Min} BiasAddGrad TileGrad MirrorPadGrad", "reduction")
 def reduce(op: Call) -> int:
     """input elements − output elements"""
-    return combine_cost(op) * max(prod(op.inputs[0]) - prod(op.outputs[0]), 0)
+    return _combine_cost(op) * max(prod(op.inputs[0]) - prod(op.outputs[0]), 0)
 
 
 per_element("Mean", "reduction", 1, "the sum, and a division per output", of_input=0)
@@ -24,7 +24,7 @@ per_element("L2Loss", "reduction", 2, "square, sum, halve", of_input=0)
 @counted("Cumsum Cumprod", "reduction")
 def scan(op: Call) -> int:
     """1 per element"""
-    return combine_cost(op) * prod(same_shape(op))
+    return _combine_cost(op) * prod(same_shape(op))
 
 
 per_element("CumulativeLogsumexp", "reduction", 6, "max, min, subtract, exp, log1p, add")
@@ -33,13 +33,13 @@ per_element("CumulativeLogsumexp", "reduction", 6, "max, min, subtract, exp, log
 @counted("Segment{Sum,Prod,Max,Min}{,V2} UnsortedSegment{Sum,Prod,Max,Min}", "reduction")
 def segment(op: Call) -> int:
     """1 per element of the data, which is combined into its segment"""
-    return combine_cost(op) * prod(op.inputs[0])
+    return _combine_cost(op) * prod(op.inputs[0])
 
 
 @counted("SegmentMean", "reduction")
 def segment_mean(op: Call) -> int:
     """1 per element of the data, and 1 per output"""
-    return segment(op) + combine_cost(op) * prod(op.outputs[0])
+    return segment(op) + _combine_cost(op) * prod(op.outputs[0])
 
 
 per_element(
@@ -51,13 +51,7 @@ per_element(
     of_input=2,
 )
 per_element("ScatterNd", "reduction", 1, "the updates, which are summed", of_input=1)
-
-
-def _weighted_bins(weights: int, names: str) -> None:
-    per_element(names, "reduction", 1, "the weights; plain counting is free", of_input=weights)
-
-
-_weighted_bins(2, "{,Dense}Bincount")
-_weighted_bins(3, "RaggedBincount")
-_weighted_bins(4, "SparseBincount")
+per_element("{,Dense}Bincount", "reduction", 1, "the weights, if any", of_input=2)
+per_element("RaggedBincount", "reduction", 1, "the weights, if any", of_input=3)
+per_element("SparseBincount", "reduction", 1, "the weights, if any", of_input=4)
 per_element("HistogramFixedWidth", "reduction", 3, "shift, scale, clip", of_input=0, estimated=True)
