@@ -1,0 +1,77 @@
+"""The step's kernels and copies on a GPU's streams, and their launches on the host."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from tfhooks_profile.analysis.timing.hlo import Modules
+from tfhooks_profile.analysis.timing.host import OP_EVENT
+from tfhooks_profile.analysis.timing.spans import Labels, Mask, Ops, holds_any, one_axis
+from tfhooks_profile.observation import Label
+from tfhooks_profile.xplane import GPU_PLANE_PREFIX, STREAM_LINE_PREFIX, Column, Events
+
+_COPY = re.compile(r"memcpy([HDP])(?:2|To)([HDP])", re.IGNORECASE)
+_LINK = "correlation_id"
+
+
+def find_launches(host: Events, gpus: Sequence[Events]) -> list[Column]:
+    """For each event of each GPU, the index of the host's call that launched it, or -1."""
+    if not gpus:
+        return []
+    (links,) = host.stats(np.arange(len(host.raw)), _LINK)
+    calls = {link: index for index, link in enumerate(links) if link is not None}
+    return [
+        np.array(
+            [calls.get(link, -1) for link in gpu.stats(np.arange(len(gpu.raw)), _LINK)[0]], int
+        )
+        for gpu in gpus
+    ]
+
+
+def gpu_ops(events: Events, in_step: Mask, labels: Labels, modules: Modules) -> Ops:
+    # The other lines hold counters and overheads, or repeat the streams' events.
+    streams = [line.name.startswith(STREAM_LINE_PREFIX) for line in events.plane.message.lines]
+    index = np.flatnonzero(in_step & np.array(streams, bool)[events.line])
+    device = _device(events)
+
+    @cache
+    def find(kind: int, op: str | None, hlo: str | None, module: str, program: int) -> Label:
+        kernel = events.names.get(kind, "")
+        if copy := _COPY.match(kernel):
+            op_type = "Memcpy" + f"{copy[1]}2{copy[2]}".upper().replace("P", "D")
+            return Label(op_type, op_type, device)
+        if hlo is not None:
+            return modules.label(hlo, module, program, device)
+        if found := OP_EVENT.fullmatch(str(op)):
+            return Label(found[1], found[2], device)
+        return Label(kernel, "Kernel", device)
+
+    stats = events.stats(index, "tf_op", "hlo_op", "hlo_module", "program_id")
+    label = labels.number(map(find, events.kind[index].tolist(), *stats))
+    end = events.end_ns[index]
+    return Ops(
+        events=events, index=index, label=label, end_ns=end, self_ns=end - events.start_ns[index]
+    )
+
+
+def mark_launches(host: Ops, gpu: Ops, launches: Column, labels: Labels) -> Ops:
+    """Relabels the host's side of the ops that ran on this GPU."""
+    known, device = labels.all(), _device(gpu.events)
+    at, until = one_axis(host.events)
+    calls = launches[gpu.index]
+    launching = holds_any(at[host.index], until[host.index], at[calls[calls >= 0]])
+    # The driver's calls can be missing from a trace. An eager op's name says nothing of where it ran.
+    on_gpu = {known[number][:2] for number in np.unique(gpu.label).tolist()}
+    by_name = [label[:2] in on_gpu and label.name != label.op_type for label in known]
+    launching |= np.array(by_name, bool)[host.label]
+    renamed = labels.number(
+        label if label.launch else label._replace(device=device, launch=True) for label in known
+    )
+    return dataclasses.replace(host, label=np.where(launching, renamed[host.label], host.label))
+
+
+def _device(events: Events) -> str:
+    return f"GPU:{events.plane.message.name.removeprefix(GPU_PLANE_PREFIX)}"

@@ -1,0 +1,161 @@
+"""Turns the profiler's record into columns of op times, and into a record of the step alone."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfhooks_profile import xplane
+from tfhooks_profile.analysis.timing.gpu import find_launches, gpu_ops, mark_launches
+from tfhooks_profile.analysis.timing.hlo import Modules
+from tfhooks_profile.analysis.timing.host import host_ops
+from tfhooks_profile.analysis.timing.spans import Labels, Mask, Ops, Union
+from tfhooks_profile.lanes import pack_lanes
+from tfhooks_profile.observation import Trace
+from tfhooks_profile.xplane import Column, Events, Plane
+
+_YEAR_2001_NS = 10**18
+
+
+@dataclass(frozen=True)
+class _Clock:
+    """Counts from the start of the step, and stands still during our own work."""
+
+    start_ns: int
+    end_ns: int
+    own_work: Union
+
+    def in_step(self, time_ns: Column) -> Mask:
+        within = (time_ns >= self.start_ns) & (time_ns < self.end_ns)
+        return within & ~self.own_work.holds(time_ns)
+
+    def read(self, time_ns: Column) -> Column:
+        skipped = self.own_work.before(time_ns) - self.own_work.before(np.array([self.start_ns]))
+        return np.maximum(time_ns - self.start_ns - skipped, 0)
+
+
+def read_trace(xspace: bytes) -> Trace:
+    """The ops of the step that the profiler saw as a `STEP_EVENT`, in the order they started."""
+    space = xplane.parse(xspace)
+    hosts, gpus = _events(space, xplane.HOST_PLANE), _events(space, xplane.GPU_PLANE_PREFIX)
+    if not hosts:
+        raise ValueError("the profiler's trace has no host events")
+    host, clock = hosts[0], _clock(hosts[0])
+    epoch_ns = _epoch(space, clock)
+    labels, modules = Labels(), Modules(space)
+
+    in_step = clock.in_step(host.start_ns)
+    launches = find_launches(host, gpus)
+    host = _on_clock(host, clock)
+    planes, kept = [host_ops(host, in_step, labels, modules)], [in_step & ~_is_clutter(host)]
+    for gpu, launch in zip(gpus, launches, strict=True):
+        # A GPU runs behind the host, so a kernel belongs where its launch does.
+        kept.append(np.where(launch >= 0, in_step[launch], clock.in_step(gpu.start_ns)))
+        planes.append(gpu_ops(_on_clock(gpu, clock, keep_length=True), kept[-1], labels, modules))
+        planes[0] = mark_launches(planes[0], planes[-1], launch, labels)
+
+    used, label = np.unique(np.concatenate([ops.label for ops in planes]), return_inverse=True)
+    start = np.concatenate([ops.events.start_ns[ops.index] for ops in planes])
+    end = np.concatenate([ops.end_ns for ops in planes])
+    first_lines = np.cumsum([0, *(len(ops.events.plane.message.lines) for ops in planes)])
+    thread = np.concatenate(
+        [
+            ops.events.line[ops.index] + first
+            for ops, first in zip(planes, first_lines, strict=False)
+        ]
+    )
+    for ops, keep in zip(planes, kept, strict=True):
+        _rewrite(ops, np.searchsorted(used, ops.label), keep)
+    order, known = np.argsort(start, kind="stable"), labels.all()
+    return Trace(
+        labels=tuple(known[number] for number in used.tolist()),
+        label=label[order],
+        start_ns=start[order],
+        duration_ns=(end - start)[order],
+        self_ns=np.concatenate([ops.self_ns for ops in planes])[order],
+        thread=thread[order],
+        epoch_ns=epoch_ns,
+        step_ns=int(end.max(initial=clock.read(np.array([clock.end_ns]))[0])),
+        xspace=space.SerializeToString(),
+    )
+
+
+def _events(space: Any, prefix: str) -> list[Events]:
+    planes = [plane for plane in space.planes if plane.name.startswith(prefix)]
+    return [xplane.read_events(Plane(plane)) for plane in planes]
+
+
+def _clock(host: Events) -> _Clock:
+    steps = host.named(lambda name: name == xplane.STEP_EVENT)
+    if not len(steps):
+        raise ValueError(f"the profiler's trace has no event named {xplane.STEP_EVENT}")
+    own = host.named(lambda name: name == xplane.OWN_WORK_EVENT)
+    return _Clock(
+        int(host.start_ns[steps].min()),
+        int(host.end_ns[steps].max()),
+        Union(host.start_ns[own], host.end_ns[own]),
+    )
+
+
+def _epoch(space: Any, clock: _Clock) -> int:
+    if clock.start_ns > _YEAR_2001_NS:
+        return clock.start_ns
+    for plane in space.planes:
+        if plane.name == "Task Environment":
+            if started := Plane(plane).read_stats(plane).get("profile_start_time"):
+                return int(started) + clock.start_ns
+    # TensorFlow 2.15 records no wall time. The step has only just ended.
+    return time.time_ns() - (clock.end_ns - clock.start_ns)
+
+
+def _on_clock(events: Events, clock: _Clock, *, keep_length: bool = False) -> Events:
+    start = clock.read(events.start_ns)
+    end = start + events.end_ns - events.start_ns if keep_length else clock.read(events.end_ns)
+    return Events(events.plane, events.raw, events.kind, events.line, start, end)
+
+
+def _is_clutter(host: Events) -> Mask:
+    """Thread pools' marks have no length, and are half of all events."""
+    clutter = np.zeros(len(host.raw), bool)
+    clutter[host.named(lambda name: name.startswith(("ThreadpoolListener::", "end: ")))] = True
+    clutter[host.named(lambda name: name == xplane.STEP_EVENT)] = True
+    return clutter
+
+
+def _rewrite(ops: Ops, label: Column, keep: Mask) -> None:
+    """Leaves in the plane the kept events, with each op's pointing to its label."""
+    events, plane = ops.events, ops.events.plane
+    kind, end, line = events.kind.copy(), events.end_ns.copy(), events.line.copy()
+    pairs, which = np.unique(kind[ops.index] << 32 | label, return_inverse=True)
+    added = [_labelled_kind(plane, *divmod(pair, 2**32)) for pair in pairs.tolist()]
+    kind[ops.index] = np.array(added, np.int64)[which]
+
+    # XProf drops events that overlap without nesting, as an asynchronous op's would.
+    outlasts = ops.end_ns > end[ops.index]
+    moved = ops.index[outlasts]
+    end[moved] = ops.end_ns[outlasts]
+    lanes = pack_lanes(np.zeros_like(moved), events.start_ns[moved], end[moved])
+    line[moved] = len(plane.message.lines) + lanes
+    for lane in range(lanes.max(initial=-1) + 1):
+        plane.message.lines.add(id=xplane.STEP_LINE + 1 + lane, name=f"Asynchronous ops {lane + 1}")
+
+    index = np.flatnonzero(keep)
+    index = index[np.lexsort((events.start_ns[index], line[index]))]
+    group = plane.encode_stats({xplane.GROUP_STAT: 0})
+    changes = xplane.encode_events(kind[index], events.start_ns[index], end[index], group)
+    changed = [events.raw[i] + change for i, change in zip(index.tolist(), changes, strict=True)]
+    bounds = np.searchsorted(line[index], np.arange(len(plane.message.lines) + 1)).tolist()
+    for position in reversed(range(len(plane.message.lines))):
+        message = plane.message.lines[position]
+        for field in ("events", "timestamp_ns", "duration_ps"):
+            message.ClearField(field)
+        message.events.extend(changed[bounds[position] : bounds[position + 1]])
+        if not message.events:
+            del plane.message.lines[position]
+
+
+def _labelled_kind(plane: Plane, original: int, label: int) -> int:
+    kind = plane.add_kind(plane.kinds[original].name, plane.kinds[original].display_name)
+    plane.add_stat(kind, xplane.LABEL_STAT, label)
+    return int(kind.id)

@@ -1,0 +1,59 @@
+"""The event file of one run."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tensorboard.compat.proto import event_pb2
+
+from tfhooks_profile import files
+
+
+class EventFile:
+    """Opens a new file whenever there is none to go on with."""
+
+    def __init__(self, directory: str, open_records: Callable[[str], Any]) -> None:
+        self._directory = directory
+        self._open_records = open_records
+        self._records: Any = None
+        self._path = ""
+        self._introduced: set[str] = set()
+
+    def open(self) -> None:
+        if self._records is not None and not files.exists(self._path):
+            self._abandon()
+        if self._records is None:
+            files.make_directories(self._directory)
+            # TensorBoard reads a run's files in the order of their names.
+            seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+            name = f"events.out.tfevents.{seconds}.{nanoseconds:09d}.{os.getpid()}"
+            self._path = files.join(self._directory, name)
+            self._records = self._open_records(self._path)
+            self._introduced.clear()
+            self.write(event_pb2.Event(wall_time=seconds, file_version="brain.Event:2"))
+
+    def introduce(self, key: str) -> bool:
+        """Whether this is the first mention of `key` in the open file."""
+        is_new = key not in self._introduced
+        self._introduced.add(key)
+        return is_new
+
+    def write(self, event: Any) -> None:
+        try:
+            self._records.write(event.SerializeToString())
+            self._records.flush()
+        except BaseException:
+            # Readers stop at a record that is cut short, so nothing may follow it.
+            self._abandon()
+            raise
+
+    def close(self) -> None:
+        records, self._records = self._records, None
+        if records is not None:
+            records.close()
+
+    def _abandon(self) -> None:
+        with contextlib.suppress(Exception):
+            self.close()

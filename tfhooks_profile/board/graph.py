@@ -1,0 +1,179 @@
+"""A capture's graph, and its ops' times and memory, as the Graph tab reads them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from tensorboard.compat.proto import config_pb2, graph_pb2, node_def_pb2, step_stats_pb2
+
+from tfhooks_profile.analysis.result import Capture
+from tfhooks_profile.observation import Work
+from tfhooks_profile.profile import UNMATCHED, Op, Shape
+
+MAX_NODES = 100_000
+
+# The tab reads `^a` and `a:1` as references to `a`, and its parser knows no escapes.
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.>/-]")
+_DEVICE = re.compile(r"(?:(.+)-(\d+)/)?([A-Z_]+:\d+)")
+_UNMATCHED_SCOPE = "unmatched_time"
+_UNKNOWN_FLOPS = "not counted"
+
+
+class GraphBuilder:
+    """Remembers the latest graph, since equal steps share their `Work`."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._graph = b""
+        self._names: dict[str, str] = {}
+
+    def run_metadata(self, capture: Capture) -> bytes:
+        """The graph with this capture's FLOPs on its cards, and this capture's times."""
+        rows, strays = _rows_by_node(capture)
+        key = (capture.work, _cards(rows))
+        if key != self._key:
+            self._names = _safe_names(node.name for node in capture.work.nodes)
+            self._graph = _graph(capture.work, rows, self._names, "").SerializeToString()
+            self._key = key
+        metadata = config_pb2.RunMetadata()
+        graph = metadata.function_graphs.add().pre_optimization_graph
+        graph.MergeFromString(self._graph)
+        shown = {self._names[name]: found for name, found in rows.items()}
+        stray_names = _safe_names((f"{_UNMATCHED_SCOPE}/{row.name}" for row in strays), shown)
+        for row in strays:
+            shown.setdefault(stray_names[f"{_UNMATCHED_SCOPE}/{row.name}"], []).append(row)
+        for name in stray_names.values():
+            graph.node.add(name=name, op=_safe(shown[name][0].op_type))
+        _add_stats(metadata.step_stats, shown)
+        return bytes(metadata.SerializeToString())
+
+
+def default_graph(capture: Capture) -> bytes:
+    """The run's own graph belongs to no tag, so its cards name the step that they describe."""
+    names = _safe_names(node.name for node in capture.work.nodes)
+    suffix = f" at step {capture.profile.step}"
+    return bytes(_graph(capture.work, _rows_by_node(capture)[0], names, suffix).SerializeToString())
+
+
+def _rows_by_node(capture: Capture) -> tuple[dict[str, list[Op]], list[Op]]:
+    """Each node's own row, then those of the ops fused into it; and the rows of no node."""
+    rows: dict[str, list[Op]] = {node.name: [] for node in capture.work.nodes}
+    strays = []
+    for row in capture.profile.ops:
+        owner = row.name.rpartition("/")[0]
+        if row.category == UNMATCHED:
+            strays.append(row)
+        elif row.name in rows:
+            rows[row.name].insert(0, row)
+        else:
+            rows.get(owner, strays).append(row)
+    return rows, strays
+
+
+def _cards(rows: Mapping[str, list[Op]]) -> list[tuple[int | None, str]]:
+    """All that a graph takes from its rows and not from its `Work`."""
+    return [(row.flops, row.device) for found in rows.values() for row in found]
+
+
+def _graph(work: Work, rows: Mapping[str, list[Op]], names: Mapping[str, str], suffix: str) -> Any:
+    graph = graph_pb2.GraphDef()
+    for node in work.nodes:
+        found = rows[node.name]
+        added = graph.node.add(
+            name=names[node.name],
+            op=_safe(node.op_type),
+            input=[names[name] for name in dict.fromkeys(node.inputs) if name in names],
+            device=_full_device(found[0].device if found else node.device),
+        )
+        if found:
+            added.MergeFromString(
+                _attributes(_flops_text(found), found[0].executions, found[0].output_shapes, suffix)
+            )
+    return graph
+
+
+def _flops_text(rows: Sequence[Op]) -> str:
+    known = [row.flops for row in rows if row.flops is not None]
+    if not known:
+        return _UNKNOWN_FLOPS
+    if len(known) < len(rows):
+        return f"at least {sum(known):,}"
+    return f"about {sum(known):,}" if any(row.estimated for row in rows) else f"{sum(known):,}"
+
+
+@lru_cache(maxsize=4096)
+def _attributes(
+    flops: str, executions: int, shapes: tuple[Shape | None, ...], suffix: str
+) -> bytes:
+    node = node_def_pb2.NodeDef()
+    node.attr[f"FLOPs{suffix}"].s = flops.encode()
+    node.attr[f"executions{suffix}"].i = executions
+    for shape in shapes:
+        added = node.attr["_output_shapes"].list.shape.add(unknown_rank=shape is None)
+        for size in shape or ():
+            added.dim.add(size=size)
+    return bytes(node.SerializeToString())
+
+
+def _add_stats(stats: Any, rows: Mapping[str, list[Op]]) -> None:
+    """The tab gives a scope the time from its first start to its last end.
+
+    That is the sum over its nodes once they are laid end to end in the order of their paths.
+    """
+    allocated = any(row.allocated_bytes is not None for found in rows.values() for row in found)
+    devices: dict[str, Any] = {}
+    # The tab takes a start of 0 for no start.
+    micros = 1.0
+    for name in sorted((name for name in rows if rows[name]), key=lambda name: name.split("/")):
+        found = rows[name]
+        device = _full_device(found[0].device)
+        if device not in devices:
+            devices[device] = stats.dev_stats.add(device=device)
+        start = round(micros)
+        micros += 1e6 * sum(row.seconds or 0 for row in found)
+        record = devices[device].node_stats.add(
+            node_name=name, all_start_micros=start, all_end_rel_micros=round(micros) - start
+        )
+        # A fused kernel puts out one tensor, however many rows it has.
+        size = max((row.allocated_bytes if allocated else row.output_bytes) or 0 for row in found)
+        record.MergeFromString(_memory(size, found[0].output_shapes))
+
+
+@lru_cache(maxsize=4096)
+def _memory(size: int, shapes: tuple[Shape | None, ...]) -> bytes:
+    record = step_stats_pb2.NodeExecStats()
+    if size:
+        record.memory.add(total_bytes=size)
+    for slot, shape in enumerate(shapes):
+        described = record.output.add(slot=slot).tensor_description.shape
+        described.SetInParent()
+        for length in (-1,) if shape is None else shape:
+            described.dim.add(size=length)
+    return bytes(record.SerializeToString())
+
+
+def _safe(text: str) -> str:
+    return _UNSAFE.sub("_", text)
+
+
+def _safe_names(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """Distinct names that the tab can show. One that it could already show stays as it is."""
+    safe = {name: "/".join(part or "_" for part in _safe(name).split("/")) for name in names}
+    used = set(taken)
+    copies: dict[str, int] = {}
+    for name in sorted(safe, key=lambda name: safe[name] != name):
+        base = safe[name]
+        while safe[name] in used:
+            copies[base] = copies.get(base, 0) + 1
+            safe[name] = f"{base}.{copies[base]}"
+        used.add(safe[name])
+    return safe
+
+
+@lru_cache(maxsize=256)
+def _full_device(short: str) -> str:
+    """The tab shows statistics only for devices that are named in full."""
+    found = _DEVICE.fullmatch(short)
+    job, task, device = found.groups() if found else (None, None, "CPU:0")
+    return f"/job:{job or 'localhost'}/replica:0/task:{task or 0}/device:{device}"

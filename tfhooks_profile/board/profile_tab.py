@@ -1,0 +1,133 @@
+"""A capture's trace as XProf, the Profile tab, reads it."""
+
+import re
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfhooks_profile import files, xplane
+from tfhooks_profile.analysis.result import Capture
+from tfhooks_profile.lanes import pack_lanes
+from tfhooks_profile.observation import Trace
+from tfhooks_profile.xplane import Column, Plane
+
+SUFFIX = ".xplane.pb"
+
+# XProf leaves out of its statistics any op whose name or type has other characters.
+_NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_./>-]")
+_NOT_IN_TYPE = re.compile(r"[^A-Za-z0-9_]")
+_GPU = re.compile(r"GPU:(\d+)$")
+_COPIES = {"MemcpyH2D": "MemcpyHToD", "MemcpyD2H": "MemcpyDToH", "MemcpyD2D": "MemcpyDToD"}
+_DEVICE_STEP_LINE = 0xDEADBEEF - 2**32
+_ENCLOSES = "tfhooks_profile/call"
+_IN_STEP: Mapping[str, int | str] = {xplane.GROUP_STAT: 0}
+
+
+def trace_directory(run_directory: str, name: str) -> str:
+    return files.join(run_directory, "plugins", "profile", name)
+
+
+def host_name() -> str:
+    """XProf takes the host from the file's name, and gives dots and colons other meanings."""
+    return re.sub(r"[^A-Za-z0-9-]", "-", socket.gethostname()) or "localhost"
+
+
+def annotated_xspace(capture: Capture, trace: Trace) -> bytes:
+    """The trace with its step marked, and the profile's names and FLOPs on its ops."""
+    space = _from_columns(trace) if trace.xspace is None else xplane.parse(trace.xspace)
+    for message in space.planes:
+        if message.name == xplane.HOST_PLANE:
+            line = message.lines.add(id=xplane.STEP_LINE, name="Steps")
+        elif message.name.startswith(xplane.GPU_PLANE_PREFIX) and message.lines:
+            line = message.lines.add(id=_DEVICE_STEP_LINE, name="Steps")
+        else:
+            continue
+        plane = Plane(message)
+        _describe_ops(plane, capture, trace)
+        _mark_step(plane, line, capture, trace)
+    return bytes(space.SerializeToString())
+
+
+def _describe_ops(plane: Plane, capture: Capture, trace: Trace) -> None:
+    label_stat = plane.stat_id(xplane.LABEL_STAT)
+    rename = plane.message.name == xplane.HOST_PLANE or trace.xspace is None
+    for kind in plane.kinds.values():
+        if not kind.stats or kind.stats[0].metadata_id != label_stat:
+            continue
+        number = kind.stats[0].int64_value
+        del kind.stats[0]
+        label = trace.labels[number]
+        name = capture.label_names[number] if capture.label_names else label.name
+        if rename and label.op_type not in _COPIES:
+            # Without a type, a call stays out of the statistics, where its ops already are.
+            whole = kind.name != _ENCLOSES
+            kind.name = _op_event_name(name or label.name, label.op_type) if whole else name
+            # The trace viewer's search reads only the display name.
+            kind.display_name = name or label.name
+        flops = capture.label_flops[number] if capture.label_flops else None
+        if flops is not None and not label.launch:
+            # The trace viewer hides a stat named `flops`.
+            plane.add_stat(kind, "FLOPs", f"{flops:,}")
+
+
+def _op_event_name(name: str, op_type: str) -> str:
+    name, op_type = _NOT_IN_NAME.sub("_", name), _NOT_IN_TYPE.sub("_", op_type)
+    if not re.match(r"[A-Za-z0-9.]", name):
+        name = f".{name}"
+    return f"{name}:{op_type if re.match('[A-Z_]', op_type) else '_' + op_type}"
+
+
+def _mark_step(plane: Plane, line: Any, capture: Capture, trace: Trace) -> None:
+    last, count = capture.profile.step, capture.profile.steps_per_execution
+    name = f"step {last}" if count == 1 else f"{count} steps to step {last}"
+    stats = plane.encode_stats({**_IN_STEP, "step_name": name})
+    kind, start, end = np.array([[plane.add_kind(name).id], [0], [trace.step_ns]], np.int64)
+    line.events.extend(xplane.encode_events(kind, start, end, stats))
+
+
+def _from_columns(trace: Trace) -> Any:
+    space = xplane.XSpace(hostnames=[host_name()])
+    planes = {"": Plane(space.planes.add(name=xplane.HOST_PLANE))}
+    places = [(label.device, label.launch) for label in trace.labels]
+    numbers = {place: number for number, place in enumerate(dict.fromkeys(places))}
+    place = np.array([numbers[place] for place in places], np.int64)[trace.label]
+    for (device, launch), number in numbers.items():
+        gpu = "" if launch else "".join(_GPU.findall(device))
+        if gpu not in planes:
+            planes[gpu] = Plane(space.planes.add(id=int(gpu), name=xplane.GPU_PLANE_PREFIX + gpu))
+        title = f"{device} launches" if launch else device
+        _add_lines(planes[gpu], trace, np.flatnonzero(place == number), title, on_gpu=bool(gpu))
+    return space
+
+
+def _add_lines(plane: Plane, trace: Trace, index: Column, title: str, *, on_gpu: bool) -> None:
+    index = index[np.argsort(trace.start_ns[index], kind="stable")]
+    start = np.maximum(trace.start_ns[index], 0)
+    end = start + np.maximum(trace.duration_ns[index], 0)
+    encloses = trace.self_ns[index] < trace.duration_ns[index]
+    pairs, which = np.unique(2 * trace.label[index] + encloses, return_inverse=True)
+    kinds, gpu_stats = [], []
+    for number, is_call in (divmod(pair, 2) for pair in pairs.tolist()):
+        label = trace.labels[number]
+        kind = plane.add_kind(_ENCLOSES if is_call else _COPIES.get(label.op_type, ""))
+        plane.add_stat(kind, xplane.LABEL_STAT, number)
+        kinds.append(kind.id)
+        if on_gpu:
+            op = _COPIES.get(label.op_type) or _op_event_name(label.name, label.op_type)
+            gpu_stats.append(plane.encode_stats({"correlation_id": 1, "tf_op": op}))
+    kind = np.array(kinds, np.int64)[which]
+    lane = pack_lanes(trace.thread[index], start, end)
+    for number in range(lane.max(initial=-1) + 1):
+        chosen = np.flatnonzero(lane == number)
+        stats = plane.encode_stats(_IN_STEP)
+        events = xplane.encode_events(kind[chosen], start[chosen], end[chosen], stats)
+        if on_gpu:
+            events = [
+                event + gpu_stats[i]
+                for event, i in zip(events, which[chosen].tolist(), strict=True)
+            ]
+        line = plane.message.lines.add(id=xplane.STEP_LINE + 1 + len(plane.message.lines))
+        line.name = f"{xplane.STREAM_LINE_PREFIX}{line.id}" if on_gpu else f"{title} {number + 1}"
+        line.events.extend(events)

@@ -1,0 +1,130 @@
+"""Writes captures to one TensorBoard run: its scalars, its graphs and its traces."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+
+from tfhooks_profile import files, storage
+from tfhooks_profile.analysis.result import Capture
+from tfhooks_profile.board import graph, profile_tab
+from tfhooks_profile.board.events import EventFile
+from tfhooks_profile.board.scalars import scalars
+from tfhooks_profile.board.thinning import thin
+from tfhooks_profile.profile import Profile
+
+MAX_TRACE_EVENTS = 2_000_000
+MAX_TRACE_BYTES = 512 * 2**20
+MAX_GRAPH_BYTES = 64 * 2**20
+
+
+class RunWriter:
+    """Touches the disk only when it is given something to write."""
+
+    def __init__(
+        self,
+        directory: str,
+        open_records: Callable[[str], Any],
+        max_traces: int | None,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._directory = directory
+        self._max_traces = max_traces
+        self._tell = tell
+        self._events = EventFile(directory, open_records)
+        self._graphs = graph.GraphBuilder()
+        self._captures = 0
+        self._always_complete = True
+
+    def write_step(self, capture: Capture, name: str, other_files: list[str]) -> None:
+        """Writes the trace and the graph. `other_files` are kept for as long as the trace is."""
+        number = self._count_capture(name)
+        written = list(other_files)
+        try:
+            try:
+                written += self._write_trace(capture, name)
+            finally:
+                if written:
+                    thin(self._directory, name, number, written, self._max_traces)
+        finally:
+            self._write_graph(capture, name, number)
+
+    def write_scalars(self, profile: Profile, cumulative_flops: int, cost_seconds: float) -> None:
+        self._always_complete &= profile.complete
+        self._events.open()
+        event = _event(profile)
+        for tag, value, description in scalars(
+            profile, cumulative_flops, cost_seconds, always_complete=self._always_complete
+        ):
+            added = event.summary.value.add(tag=tag, simple_value=float(value))
+            if self._events.introduce(tag):
+                added.metadata.summary_description = description
+                added.metadata.plugin_data.plugin_name = "scalars"
+                added.metadata.data_class = summary_pb2.DATA_CLASS_SCALAR
+        self._events.write(event)
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _count_capture(self, name: str) -> int:
+        """How many captures came before, with those of an earlier `fit` or process."""
+        if not files.exists(self._directory):
+            self._captures = 0
+        elif not self._captures:
+            stored = [path for path in files.walk(self._directory) if path.endswith(storage.SUFFIX)]
+            self._captures = sum(not path.endswith(name + storage.SUFFIX) for path in stored)
+        self._captures += 1
+        return self._captures - 1
+
+    def _write_trace(self, capture: Capture, name: str) -> list[str]:
+        trace = capture.trace
+        if trace is None or self._max_traces == 0:
+            return []
+        if len(trace.label) > MAX_TRACE_EVENTS or len(trace.xspace or b"") > MAX_TRACE_BYTES:
+            self._tell(
+                f"a trace of more than {MAX_TRACE_EVENTS:,} ops or {MAX_TRACE_BYTES >> 20} MiB is "
+                "left out of the Profile tab. Its profile and scalars are still written."
+            )
+            return []
+        directory = profile_tab.trace_directory(self._directory, name)
+        path = files.join(directory, profile_tab.host_name() + profile_tab.SUFFIX)
+        files.write(path, profile_tab.annotated_xspace(capture, trace))
+        return [path]
+
+    def _write_graph(self, capture: Capture, name: str, number: int) -> None:
+        self._events.open()
+        if not _has_graph(number, self._max_traces):
+            return
+        small = len(capture.work.nodes) <= graph.MAX_NODES
+        metadata = self._graphs.run_metadata(capture) if small else b""
+        if not small or len(metadata) > MAX_GRAPH_BYTES:
+            self._tell(
+                f"a graph of more than {graph.MAX_NODES:,} ops or {MAX_GRAPH_BYTES >> 20} MiB is "
+                "left out of the Graph tab. Its profile and scalars are still written."
+            )
+            return
+        if self._events.introduce("graph"):
+            self._events.write(_event(capture.profile, graph_def=graph.default_graph(capture)))
+        # Unlike Event.tagged_run_metadata, this kind of tag brings its own graph.
+        event = _event(capture.profile)
+        value = event.summary.value.add(tag=name)
+        value.metadata.plugin_data.plugin_name = "graph_run_metadata"
+        value.metadata.plugin_data.content = b"1"
+        value.tensor.dtype = types_pb2.DT_STRING
+        value.tensor.string_val.append(metadata)
+        self._events.write(event)
+
+
+def _has_graph(number: int, max_traces: int | None) -> bool:
+    """An event file only grows, so graphs become rare: after the first n, the 2n-th, the 4n-th..."""
+    if max_traces is None or number < max(max_traces, 1):
+        return True
+    if max_traces == 0:
+        return False
+    times, rest = divmod(number + 1, int(max_traces))
+    return rest == 0 and times.bit_count() == 1
+
+
+def _event(profile: Profile, **content: Any) -> Any:
+    return event_pb2.Event(wall_time=profile.wall_time or time.time(), step=profile.step, **content)

@@ -1,0 +1,26 @@
+"""Packs events into lanes where none overlaps another, as trace viewers need."""
+
+import heapq
+
+import numpy as np
+
+from tfhooks_profile.xplane import Column
+
+
+def pack_lanes(thread: Column, start: Column, end: Column) -> Column:
+    """A lane for each event, counting from 0: its thread's, unless that is busy."""
+    threads, lane = np.unique(thread, return_inverse=True)
+    order = np.lexsort((end, start, lane))
+    shift = lane[order] * (end.max(initial=0) - start.min(initial=0) + 1)
+    busy_until = np.maximum.accumulate(end[order] + shift)
+    displaced = order[1:][(start[order] + shift)[1:] < busy_until[:-1]]
+    displaced = displaced[np.lexsort((end[displaced], start[displaced]))]
+
+    spare: list[tuple[int, int]] = []
+    chosen = []
+    for begins, ends in zip(start[displaced].tolist(), end[displaced].tolist(), strict=True):
+        number = heapq.heappop(spare)[1] if spare and spare[0][0] <= begins else len(spare)
+        heapq.heappush(spare, (ends, number))
+        chosen.append(len(threads) + number)
+    lane[displaced] = chosen
+    return lane
