@@ -1,18 +1,103 @@
-"""The TensorBoard plugin."""
+"""The TensorBoard plugin. TensorBoard loads it at every start, so the rest loads on first use."""
 
-from typing import Any
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+from tensorboard.backend import http_util
 from tensorboard.plugins import base_plugin
+from werkzeug import Request
+
+from tfhooks_profile.board.tab import assets
+
+if TYPE_CHECKING:
+    from tfhooks_profile.board.tab.library import Library
+
+_SEARCH_SECONDS = 2.0
+"""How long TensorBoard's list of tabs may wait for the first search of the log directory."""
+
+_Question = Callable[["Library", Mapping[str, str]], object]
+_QUESTIONS: dict[str, _Question] = {
+    "/runs": lambda library, _: library.runs(),
+    "/capture": lambda library, query: library.capture(query["run"], query.get("capture")),
+    "/trends": lambda library, query: library.trends(query["run"]),
+    "/comparison": lambda library, query: library.comparison(
+        query["run"], query["capture"], query["baseline_run"], query["baseline"]
+    ),
+}
 
 
 class FlopsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
     plugin_name = "flops"
 
-    def get_plugin_apps(self) -> dict[str, Any]:
-        return {}
-
-    def is_active(self) -> bool:
-        return False
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._has_runs = False
+        self._search: threading.Thread | None = None
 
     def frontend_metadata(self) -> Any:
-        return base_plugin.FrontendMetadata(es_module_path="/static/index.js", tab_name="FLOPs")
+        # The page refreshes itself: TensorBoard's reload button sends a frame nothing.
+        return base_plugin.FrontendMetadata(
+            es_module_path="/static/index.js", tab_name="FLOPs", disable_reload=True
+        )
+
+    def get_plugin_apps(self) -> dict[str, Any]:
+        apps = {route: self._answering(question) for route, question in _QUESTIONS.items()}
+        return {**apps, "/static/*": Request.application(self._serve_static)}
+
+    def is_active(self) -> bool:
+        if not self._has_runs and not (self._search and self._search.is_alive()):
+            search = threading.Thread(target=self._look_for_runs, daemon=True)
+            search.start()
+            self._search = search
+            search.join(_SEARCH_SECONDS)
+        return self._has_runs
+
+    def _look_for_runs(self) -> None:
+        self._has_runs = bool(self._library.runs()["runs"])
+
+    @cached_property
+    def _library(self) -> "Library":
+        from tfhooks_profile.board.tab.library import Library
+
+        return Library(_log_directories(self._context))
+
+    @cached_property
+    def _static_files(self) -> dict[str, str]:
+        return assets.static_files()
+
+    def _serve_static(self, request: Request) -> Any:
+        name = request.path.rpartition("/static/")[2]
+        if name not in self._static_files:
+            return http_util.Respond(request, "Not found", "text/plain", code=404)
+        content_type = assets.CONTENT_TYPES[name.rpartition(".")[2]]
+        return http_util.Respond(request, self._static_files[name], content_type)
+
+    def _answering(self, question: _Question) -> Any:
+        def serve(request: Request) -> Any:
+            from tfhooks_profile.board.tab.library import NotListedError
+            from tfhooks_profile.storage import ProfileError
+
+            try:
+                answer, code = question(self._library, request.args), 200
+            except NotListedError as error:
+                answer, code = {"error": str(error)}, 404
+            except ProfileError as error:
+                answer, code = {"error": str(error)}, 422
+            # Respond would first copy a dict, value by value.
+            text = json.dumps(answer, separators=(",", ":"), check_circular=False)
+            return http_util.Respond(request, text, "application/json", code=code)
+
+        return Request.application(serve)
+
+
+def _log_directories(context: Any) -> dict[str, str | None]:
+    """Each directory, with what TensorBoard puts before the names of its runs."""
+    if spec := getattr(context.flags, "logdir_spec", ""):
+        from tensorboard.backend.event_processing.data_ingester import _parse_event_files_spec
+
+        return dict(_parse_event_files_spec(spec))
+    return {os.path.expanduser(context.logdir): None} if context.logdir else {}

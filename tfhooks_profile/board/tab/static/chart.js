@@ -1,0 +1,116 @@
+/** Scales, axes and pointing, shared by the roofline and the trends. */
+
+import { clamp, el, fill, keys, svg } from "./dom.js";
+import { hideTip } from "./tooltip.js";
+
+const MARGIN = { left: 62, right: 16, top: 10, bottom: 24 };
+
+/** An axis whose ticks are round numbers. With `widen`, it starts and ends on a tick. */
+export function linearAxis(low, high, { ticks: wanted, widen = false, unit = 1, leastStep = 0 }) {
+  const rough = Math.max((high - low) / unit / wanted, leastStep) || 1;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = [1, 2, 5, 10].find((factor) => factor * power >= rough) * power * unit;
+  const end = widen ? Math.max(Math.ceil(high / step), 1) * step : high;
+  const ticks = [];
+  for (let at = Math.ceil(low / step); at * step <= end * (1 + 1e-12); at += 1) ticks.push(at * step);
+  return { ticks, place: (value) => (end > low ? (value - low) / (end - low) : 0.5) };
+}
+
+/** An axis over whole powers of ten. */
+export function logAxis(values, mostTicks) {
+  const low = Math.floor(Math.log10(Math.min(...values)) - 0.05);
+  const high = Math.ceil(Math.log10(Math.max(...values)) + 0.05);
+  const ticks = [];
+  for (let at = low; at <= high; at += Math.ceil((high - low) / mostTicks)) ticks.push(10 ** at);
+  return { ticks, low: 10 ** low, high: 10 ** high, place: (value) => (Math.log10(value) - low) / (high - low) };
+}
+
+/** The grid and labels of a plot, with functions from values to pixels. An axis has `text`. */
+export function frame(width, height, across, up) {
+  const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
+  const x = (value) => MARGIN.left + across.place(value) * (right - MARGIN.left);
+  const y = (value) => bottom - up.place(value) * (bottom - MARGIN.top);
+  const grid = svg(
+    "g",
+    { class: "axes" },
+    up.ticks.map((tick) => [
+      svg("line", { x1: MARGIN.left, x2: right, y1: y(tick), y2: y(tick) }),
+      svg("text", { x: MARGIN.left - 8, y: y(tick) + 4, "text-anchor": "end" }, up.text(tick)),
+    ]),
+    across.ticks.map((tick) => [
+      svg("line", { x1: x(tick), x2: x(tick), y1: MARGIN.top, y2: bottom }),
+      svg("text", { x: x(tick), y: bottom + 17, "text-anchor": "middle" }, across.text(tick)),
+    ]),
+  );
+  return { x, y, grid };
+}
+
+/**
+ * A plot that follows its width. `draw(width)` returns its shapes and its `points`, each with x and
+ * y in pixels. The pointer or the arrow keys pick a point to `describe`; a click or Enter to `choose`.
+ */
+export function plot({ label, height, draw, describe, choose, alongX = false }) {
+  const canvas = svg("svg", { height, "aria-hidden": true });
+  const cursor = svg("circle", { class: "cursor", r: 7, visibility: "hidden" });
+  let points = [];
+  let current = -1;
+  let width = 0;
+
+  const point = (index) => {
+    current = clamp(index, 0, points.length - 1);
+    if (!points.length) return;
+    cursor.setAttribute("cx", points[current].x);
+    cursor.setAttribute("cy", points[current].y);
+    cursor.setAttribute("visibility", "visible");
+    describe(cursor, points[current]);
+  };
+  const pointAt = (event) => {
+    const { left, top } = canvas.getBoundingClientRect();
+    const far = points.map(({ x, y }) => Math.hypot(event.clientX - left - x, alongX ? 0 : event.clientY - top - y));
+    const least = Math.min(...far);
+    if (alongX || least < 30) point(far.indexOf(least));
+    else leave();
+  };
+  const leave = () => {
+    current = -1;
+    cursor.setAttribute("visibility", "hidden");
+    hideTip();
+  };
+  const pick = () => points[current] && choose(points[current]);
+  const redraw = () => {
+    if (!width) return;
+    const drawn = draw(width);
+    points = drawn.points;
+    fill(canvas, drawn.shapes, cursor);
+    if (current >= 0) leave();
+  };
+  const node = el(
+    "div",
+    {
+      class: "plot",
+      role: "application",
+      tabindex: 0,
+      "aria-label": `${label}. The arrow keys move between points, and Enter selects one.`,
+      onpointermove: pointAt,
+      onpointerleave: leave,
+      onblur: leave,
+      onclick: (event) => {
+        pointAt(event);
+        pick();
+      },
+      onkeydown: keys({
+        ArrowRight: () => point(current + 1),
+        ArrowLeft: () => point(current - 1),
+        Home: () => point(0),
+        End: () => point(Infinity),
+        Enter: pick,
+      }),
+    },
+    canvas,
+  );
+  new ResizeObserver(() => {
+    width = node.clientWidth;
+    redraw();
+  }).observe(node);
+  return { node, redraw };
+}

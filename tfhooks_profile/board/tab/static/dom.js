@@ -1,0 +1,106 @@
+/** Builders for elements. A string child always becomes text, never markup. */
+
+function build(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (value !== null && value !== undefined) node.setAttribute(name, value);
+  }
+  return fill(node, children);
+}
+
+/** Replaces the children. Arrays are flattened, and what is null, false or empty is left out. */
+export function fill(node, ...children) {
+  const present = children.flat(Infinity).filter((child) => child || child === 0);
+  node.replaceChildren(...present);
+  return node;
+}
+
+export function el(tag, attributes = {}, ...children) {
+  return build(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+export function card(id, title, controls, ...body) {
+  return el(
+    "section",
+    { id, class: "card", "aria-labelledby": `${id}-title` },
+    el("header", {}, el("h2", { id: `${id}-title`, tabindex: -1 }, title), controls),
+    body,
+  );
+}
+
+export const hint = (...children) => el("p", { class: "hint" }, children);
+export const blank = (...children) => el("p", { class: "blank" }, children);
+export const swatch = (tone) => el("span", { class: `swatch tone-${tone}`, "aria-hidden": true });
+export const field = (label, control) => el("label", { class: "field" }, el("span", {}, label), control);
+export const link = (text, onclick) => el("button", { class: "link", onclick }, text);
+
+export function legend(tones) {
+  return el("div", { class: "legend" }, tones.map((tone) => el("span", {}, swatch(tone), tone)));
+}
+
+/** A table whose first column names the row. `rows` holds a list of cells for each row. */
+export function table(headings, rows) {
+  const line = ([name, ...cells]) =>
+    el("tr", {}, el("th", { scope: "row" }, name), cells.map((cell) => el("td", {}, cell)));
+  const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
+  return el(
+    "div",
+    { class: "overflow" },
+    el("table", { class: "plain" }, el("thead", {}, head), el("tbody", {}, rows.map(line))),
+  );
+}
+
+/** A place for a table that shows its first rows, and more on request. */
+export function pagedTable(firstRows) {
+  const body = el("div");
+  const more = el("button", { class: "link more" });
+  let limit = firstRows;
+  const show = (headings, items, cells) => {
+    const sideways = body.firstChild?.scrollLeft ?? 0;
+    fill(body, table(headings, items.slice(0, limit).map(cells)));
+    body.firstChild.scrollLeft = sideways;
+    more.hidden = items.length <= limit;
+    more.textContent = `Show more (${(items.length - limit).toLocaleString("en-US")} left)`;
+    more.onclick = () => {
+      limit *= 5;
+      show(headings, items, cells);
+    };
+  };
+  return { node: el("div", {}, body, more), show };
+}
+
+/** Leaves the options alone when they are the same, so that an open menu stays open. */
+export function setOptions(select, options, value) {
+  const same = (option, at) => option.value === options[at][0] && option.label === options[at][1];
+  if (select.length !== options.length || ![...select.options].every(same)) {
+    fill(select, options.map(([key, label]) => el("option", { value: key, label }, label)));
+  }
+  if (select.value !== value) select.value = value;
+}
+
+/** Buttons of which one is pressed, at first the first. */
+export function choice(label, options, onChoose) {
+  const buttons = options.map(([value, text], at) => {
+    const onclick = () => {
+      buttons.forEach((button, other) => button.setAttribute("aria-pressed", other === at));
+      onChoose(value);
+    };
+    return el("button", { "aria-pressed": at === 0, onclick }, text);
+  });
+  return el("div", { class: "choice", role: "group", "aria-label": label }, buttons);
+}
+
+/** Runs the action that `actions` has for a key, instead of the browser's. */
+export function keys(actions) {
+  return (event) => {
+    if (event.altKey || event.ctrlKey || event.metaKey || !Object.hasOwn(actions, event.key)) return;
+    event.preventDefault();
+    actions[event.key](event);
+  };
+}
+
+export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));

@@ -1,0 +1,54 @@
+/** Numbers as people read them. A count too large for a double arrives as a string of digits. */
+
+export const MISSING = "–";
+export const PHASES = ["forward", "backward", "optimizer", "input", "other"];
+
+const PREFIXES = ["", "k", "M", "G", "T", "P", "E"];
+const BINARY = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+/** Wraps a formatter so that an unknown value is a dash, and bounds and estimates are marked. */
+function marked(format) {
+  return (value, { lower_bound: lower, estimated } = {}) => {
+    if (value === null) return MISSING;
+    return `${lower ? "≥" : ""}${estimated && value ? "≈" : ""} ${format(value)}`.trim();
+  };
+}
+
+function inSteps(value, step, names) {
+  let rest = Number(value);
+  let power = 0;
+  for (; Math.abs(rest) >= 999.5 && power < names.length - 1; power += 1) rest /= step;
+  return `${Number(rest.toPrecision(3))} ${names[power]}`.trim();
+}
+
+const scaled = (unit) => marked((value) => inSteps(value, 1000, PREFIXES.map((p) => p + unit)));
+
+export const short = scaled("");
+export const flops = scaled("FLOP");
+export const rate = scaled("FLOP/s");
+export const bandwidth = scaled("B/s");
+export const size = marked((value) => inSteps(value, 1024, BINARY));
+export const count = marked((value) => BigInt(value).toLocaleString("en-US"));
+export const seconds = marked((value) =>
+  value ? inSteps(value * 1e9, 1000, ["ns", "µs", "ms", "s"]) : "0 s",
+);
+export const percent = marked((fraction) => {
+  const points = fraction * 100;
+  return `${points && Math.abs(points) < 0.1 ? Number(points.toPrecision(1)) : points.toFixed(1)}%`;
+});
+
+export function signed(format, value) {
+  if (value === null) return MISSING;
+  const number = Number(value);
+  return `${number > 0 ? "+" : number < 0 ? "−" : ""}${format(typeof value === "string" ? value.replace("-", "") : Math.abs(value))}`;
+}
+
+export const share = (part, whole) => (part === null || !Number(whole) ? null : part / whole);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** A step can be stored more than once: `step-000000007-001` is its second capture. */
+export function captureLabel(name) {
+  const found = /^step-(\d+)(?:-(\d+))?$/.exec(name);
+  if (!found) return name;
+  return `Step ${count(found[1])}${found[2] ? ` (${Number(found[2]) + 1})` : ""}`;
+}

@@ -1,0 +1,77 @@
+/** What the step costs, at a glance. */
+
+import { el, fill, link } from "./dom.js";
+import * as format from "./format.js";
+
+function tile(id, label, value, details, { tone = "", extra = null } = {}) {
+  const [, number = value, unit] = /^(.*\d)( \D+)$/.exec(value) ?? [];
+  return el(
+    "div",
+    { id, class: `tile ${tone}` },
+    el("h2", {}, label),
+    el("p", { class: "value" }, number, unit && el("small", {}, unit)),
+    extra,
+    details.filter(Boolean).map((detail) => el("p", { class: "detail" }, detail)),
+  );
+}
+
+export function utilizationText(summary) {
+  return format.percent(summary.utilization, summary) + (summary.over_peak ? " (over the peak)" : "");
+}
+
+function utilization({ summary, peak }) {
+  const details = [
+    summary.over_peak && el("strong", {}, "Over 100%: the peak or the step time is wrong."),
+    peak ? `of ${peak.text}` : "The peak is unknown: pass peak_flops to the profiler.",
+  ];
+  const filled = el("span", { style: `width: ${Math.min(summary.utilization, 1) * 100}%` });
+  return tile("utilization", "Share of peak", format.percent(summary.utilization, summary), details, {
+    tone: summary.over_peak ? "warning" : "",
+    extra: summary.utilization !== null && el("div", { class: "meter" }, filled),
+  });
+}
+
+function completeness({ summary, uncounted_ops: uncounted, estimated_ops: estimates }, actions) {
+  const estimated = summary.estimated && `≈ marks the typical costs of ${format.plural(estimates, "op")}`;
+  if (!summary.lower_bound) {
+    const all = "Every op is counted or free.";
+    return tile("completeness", "Count", "Complete", [all, estimated], { tone: "good" });
+  }
+  const why = link(`${format.count(uncounted)} not counted`, () => actions.goTo("uncounted"));
+  return tile("completeness", "Count", "Lower bound", [why, estimated], { tone: "warning" });
+}
+
+function tiles(capture, actions) {
+  const { summary } = capture;
+  const timed = summary.step_seconds !== null;
+  return [
+    tile("flops", "FLOPs per step", format.flops(summary.flops, summary), [
+      `${format.count(summary.flops, summary)} FLOPs`,
+      `${format.count(capture.macs, { lower_bound: summary.lower_bound })} MACs`,
+    ]),
+    tile("step-time", "Step time", format.seconds(summary.step_seconds), [
+      timed ? "median of untraced steps" : "No untraced step was timed.",
+      capture.traced_seconds !== null && `${format.seconds(capture.traced_seconds)} when traced`,
+    ]),
+    tile("rate", "Achieved", format.rate(summary.flops_per_second, summary), [
+      timed ? "FLOPs ÷ step time" : "Needs a step time.",
+    ]),
+    utilization(capture),
+    tile("memory", "Peak memory", format.size(summary.peak_bytes), [
+      summary.peak_bytes === null && "Not measured in this set-up.",
+      capture.output_bytes !== null && `${format.size(capture.output_bytes)} of op outputs`,
+    ]),
+    completeness(capture, actions),
+  ];
+}
+
+export function headline(actions) {
+  const node = el("section", { id: "headline", "aria-label": "Headline" });
+  const show = (capture) =>
+    fill(
+      node,
+      el("div", { class: "tiles" }, tiles(capture, actions)),
+      capture.notes.map((note) => el("p", { class: "notice note" }, note)),
+    );
+  return { node, show };
+}

@@ -1,0 +1,72 @@
+/** A capture's layers and ops as linked nodes, for the table and the flame chart. */
+
+import * as format from "./format.js";
+
+/** The part of an op's name below its layer. */
+function shortName(name, layer) {
+  const at = `/${name}`.lastIndexOf(`/${layer.name}/`);
+  return at < 0 ? name : name.slice(at + layer.name.length + 1);
+}
+
+function opNode(path, op, seconds, parent) {
+  const figures = {
+    forward: op.phase === "forward" ? op.flops : 0,
+    backward: op.phase === "backward" ? op.flops : 0,
+    flops: op.flops,
+    seconds,
+    bytes: op.output_bytes,
+    parameters: 0,
+    lower_bound: op.lower_bound,
+    estimated: op.estimated,
+  };
+  const name = shortName(path, parent);
+  const { depth } = parent;
+  return { name, path, kind: op.op_type, op, parent, depth: depth + 1, self: figures, total: figures };
+}
+
+/** Returns the nodes, each after its parent. Layers have `children`, and ops have `op`. */
+export function buildTree({ layers, ops }) {
+  const kinds = ops.kinds.map((values) => {
+    const kind = {};
+    ops.fields.forEach((name, at) => (kind[name] = values[at]));
+    return kind;
+  });
+  const nodes = [];
+  for (const layer of layers) {
+    const parent = nodes[layer.parent] ?? null;
+    const node = { ...layer, parent, depth: parent ? parent.depth + 1 : 0, children: [] };
+    if (parent) parent.hasLayers = true;
+    parent?.children.push(node);
+    nodes.push(node);
+  }
+  let at = 0;
+  for (const layer of nodes.slice()) {
+    for (const end = at + layer.op_count; at < end; at += 1) {
+      const node = opNode(ops.names[at], kinds[ops.kind[at]], ops.seconds[at], layer);
+      layer.children.push(node);
+      nodes.push(node);
+    }
+  }
+  return nodes;
+}
+
+/** The node of another capture that stands for the same layer or op. */
+export function counterpart(nodes, node) {
+  const same = (other) =>
+    other.path === node.path && other.op?.op_type === node.op?.op_type && other.op?.device === node.op?.device;
+  return node && nodes.find(same);
+}
+
+export function ancestors(node) {
+  const found = [];
+  for (let above = node.parent; above; above = above.parent) found.push(above);
+  return found.reverse();
+}
+
+export function toneOf({ op }) {
+  if (!op) return "layer";
+  if (op.category === "unmatched") return "unmatched";
+  return format.PHASES.includes(op.phase) ? op.phase : "other";
+}
+
+export const flopsText = (value, marks, show) => (value === null ? "unknown" : show(value, marks));
