@@ -4,9 +4,10 @@ A line's events stay serialized, and are read and changed a whole column at a ti
 two rules of protobuf: messages laid end to end merge, and the last value of a field wins.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -105,9 +106,9 @@ _MESSAGES = message_classes(_SCHEMA)
 XSpace = _MESSAGES["XSpace"]
 
 
-def parse(data: bytes) -> Any:
+def parse(data: bytes, message: Any = XSpace) -> Any:
     try:
-        return XSpace.FromString(data)
+        return message.FromString(data)
     except DecodeError as error:
         raise ValueError(f"not a profiler trace, or cut short ({error})") from error
 
@@ -188,9 +189,9 @@ class Events:
         # An empty stat closes each event.
         joined = b"\x22\x00".join([*(self.raw[index] for index in indices.tolist()), b""])
         decode = cache(lambda stat: self.plane.read_stat(_MESSAGES["XStat"].FromString(stat)))
-        wanted = tuple(b"\x08" + _varint(self.plane.stat_id(name)) for name in names)
+        wanted = _starts_of(map(self.plane.stat_id, names))
         row = 0
-        for stat in _MESSAGES["RawEventStats"].FromString(joined).stats:
+        for stat in _MESSAGES["RawEventStats"].FromString(joined).stats[:]:
             if not stat:
                 row += 1
             elif stat.startswith(wanted):
@@ -199,20 +200,30 @@ class Events:
         return list(columns.values())
 
 
-def read_events(plane: Plane) -> Events:
+def read_events(plane: Plane, skip: tuple[str, ...] = ()) -> Events:
+    """Leaves out the events whose names start with one of `skip`."""
     lines = plane.message.lines
-    raw = [event for line in lines for event in line.events]
-    line = np.repeat(np.arange(len(lines), dtype=np.int64), [len(line.events) for line in lines])
+    skipped = _starts_of(
+        key for key, kind in plane.kinds.items() if str(kind.name).startswith(skip)
+    )
+    kept = [[event for event in line.events[:] if not event.startswith(skipped)] for line in lines]
+    raw = list(chain.from_iterable(kept))
+    line = np.repeat(np.arange(len(lines), dtype=np.int64), list(map(len, kept)))
     # A field that is 0 is left out, so a mark after each event keeps the columns in step.
     mark = [_END_OF_EVENT]
     closing = _MESSAGES["EventTimes"](kind=mark, offset=mark, duration=mark).SerializeToString()
-    times = _MESSAGES["EventTimes"].FromString(closing.join([b"", *raw, b""]))
+    times = parse(closing.join([b"", *raw, b""]), _MESSAGES["EventTimes"])
     kind, offset, duration = map(_before_marks, (times.kind, times.offset, times.duration))
     origin = np.array([line.timestamp_ns for line in lines], np.int64)[line]
     start, end = origin + offset // 1000, origin + (offset + duration) // 1000
     order = np.lexsort((-end, start, line))
     raw = [raw[index] for index in order.tolist()]
     return Events(plane, raw, kind[order], line[order], start[order], end[order])
+
+
+def _starts_of(metadata_ids: Iterable[int]) -> tuple[bytes, ...]:
+    """An event or a stat begins with its metadata id."""
+    return tuple(b"\x08" + _varint(key) for key in metadata_ids)
 
 
 def _before_marks(field: Sequence[int]) -> Column:

@@ -84,7 +84,7 @@ def _graph(work: Work, rows: Mapping[str, list[Op]], names: Mapping[str, str], s
             name=names[node.name],
             op=_safe(node.op_type),
             input=[names[name] for name in dict.fromkeys(node.inputs) if name in names],
-            device=_full_device(found[0].device if found else node.device),
+            device=full_device(found[0].device if found else node.device),
         )
         if found:
             added.MergeFromString(
@@ -127,7 +127,7 @@ def _add_stats(stats: Any, rows: Mapping[str, list[Op]]) -> None:
     micros = 1.0
     for name in sorted((name for name in rows if rows[name]), key=lambda name: name.split("/")):
         found = rows[name]
-        device = _full_device(found[0].device)
+        device = full_device(found[0].device)
         if device not in devices:
             devices[device] = stats.dev_stats.add(device=device)
         start = round(micros)
@@ -172,7 +172,7 @@ def _safe_names(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, st
 
 
 @lru_cache(maxsize=256)
-def _full_device(short: str) -> str:
+def full_device(short: str) -> str:
     """The tab shows statistics only for devices that are named in full."""
     found = _DEVICE.fullmatch(short)
     job, task, device = found.groups() if found else (None, None, "CPU:0")

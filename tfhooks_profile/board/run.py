@@ -117,7 +117,7 @@ class RunWriter:
 
 
 def _has_graph(number: int, max_traces: int | None) -> bool:
-    """An event file only grows, so graphs become rare: after the first n, the 2n-th, the 4n-th..."""
+    """An event file only grows, so after n graphs come only the 2n-th, the 4n-th and so on."""
     if max_traces is None or number < max(max_traces, 1):
         return True
     if max_traces == 0:

@@ -63,7 +63,7 @@ def mark_launches(host: Ops, gpu: Ops, launches: Column, labels: Labels) -> Ops:
     at, until = one_axis(host.events)
     calls = launches[gpu.index]
     launching = holds_any(at[host.index], until[host.index], at[calls[calls >= 0]])
-    # The driver's calls can be missing from a trace. An eager op's name says nothing of where it ran.
+    # A trace can lack the driver's calls. An eager op's name says nothing of where it ran.
     on_gpu = {known[number][:2] for number in np.unique(gpu.label).tolist()}
     by_name = [label[:2] in on_gpu and label.name != label.op_type for label in known]
     launching |= np.array(by_name, bool)[host.label]

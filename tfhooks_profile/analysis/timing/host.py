@@ -71,7 +71,10 @@ def _mark_asynchronous(events: Events, labels: Labels, label: Column, finish: Co
     index = events.named(lambda name: name == "ExecutorState::ProcessAsync::Start")
     names, op_types, links = events.stats(index, "name", "kernel_type", "_p")
     found = zip(map(str, names), map(str, op_types), strict=True)
-    label[index] = labels.number(Label(name, op_type, HOST) for name, op_type in found)
+    number = labels.number(Label(name, op_type, HOST) for name, op_type in found)
+    # In a detailed trace, the op's own event lies around this one.
+    index -= (label[index - 1] == number) & (events.end_ns[index - 1] >= events.end_ns[index])
+    label[index] = number
     # A receive only waits for ops that are counted where they ran.
     label[index[np.array([op_type in _RECEIVES for op_type in op_types], bool)]] = _NO_OP
     done = events.named(lambda name: name == "ExecutorState::ProcessAsync::Done")
@@ -147,7 +150,8 @@ def _in_input_pipeline(events: Events, at: Column, until: Column) -> Mask:
     code = np.concatenate(
         [events.named(lambda name: name.startswith(_DATASET_CODE)), _dataset_executors(events)]
     )
-    return np.array(threads, bool)[events.line] | Union(at[code], until[code]).holds(at)
+    on_own_thread: Mask = np.array(threads, bool)[events.line]
+    return on_own_thread | Union(at[code], until[code]).holds(at)
 
 
 def _dataset_executors(events: Events) -> Column:
@@ -161,4 +165,5 @@ def _dataset_executors(events: Events) -> Column:
     executors = events.named(lambda name: name == "ExecutorState::Process")
     if not started:
         return executors[:0]
-    return executors[np.array([run not in ours for run in events.stats(executors, "id")[0]], bool)]
+    (runs,) = events.stats(executors, "id")
+    return np.compress([run not in ours for run in runs], executors)

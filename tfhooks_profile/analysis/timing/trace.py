@@ -16,6 +16,15 @@ from tfhooks_profile.observation import Trace
 from tfhooks_profile.xplane import Column, Events, Plane
 
 _YEAR_2001_NS = 10**18
+# The runtime's own bookkeeping is most of a trace. Some of it is of no use at all...
+_NOISE = (
+    "ThreadpoolListener::",
+    "ExecutorPropagateOutputs",
+    "ExecutorState::ScheduleReady",
+    "ExecutorState::Process Scheduled",
+)
+# ...and some only for finding the ops.
+_SCAFFOLDING = ("ExecutorState::Process", "end: ", xplane.STEP_EVENT)
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,9 @@ def read_trace(xspace: bytes) -> Trace:
     in_step = clock.in_step(host.start_ns)
     launches = find_launches(host, gpus)
     host = _on_clock(host, clock)
-    planes, kept = [host_ops(host, in_step, labels, modules)], [in_step & ~_is_clutter(host)]
+    planes, kept = [host_ops(host, in_step, labels, modules)], [in_step.copy()]
+    kept[0][host.named(lambda name: name.startswith(_SCAFFOLDING))] = False
+    kept[0][planes[0].index] = True
     for gpu, launch in zip(gpus, launches, strict=True):
         # A GPU runs behind the host, so a kernel belongs where its launch does.
         kept.append(np.where(launch >= 0, in_step[launch], clock.in_step(gpu.start_ns)))
@@ -83,7 +94,7 @@ def read_trace(xspace: bytes) -> Trace:
 
 def _events(space: Any, prefix: str) -> list[Events]:
     planes = [plane for plane in space.planes if plane.name.startswith(prefix)]
-    return [xplane.read_events(Plane(plane)) for plane in planes]
+    return [xplane.read_events(Plane(plane), _NOISE) for plane in planes]
 
 
 def _clock(host: Events) -> _Clock:
@@ -101,10 +112,9 @@ def _clock(host: Events) -> _Clock:
 def _epoch(space: Any, clock: _Clock) -> int:
     if clock.start_ns > _YEAR_2001_NS:
         return clock.start_ns
-    for plane in space.planes:
-        if plane.name == "Task Environment":
-            if started := Plane(plane).read_stats(plane).get("profile_start_time"):
-                return int(started) + clock.start_ns
+    for plane in (plane for plane in space.planes if plane.name == "Task Environment"):
+        if started := Plane(plane).read_stats(plane).get("profile_start_time"):
+            return int(started) + clock.start_ns
     # TensorFlow 2.15 records no wall time. The step has only just ended.
     return time.time_ns() - (clock.end_ns - clock.start_ns)
 
@@ -113,14 +123,6 @@ def _on_clock(events: Events, clock: _Clock, *, keep_length: bool = False) -> Ev
     start = clock.read(events.start_ns)
     end = start + events.end_ns - events.start_ns if keep_length else clock.read(events.end_ns)
     return Events(events.plane, events.raw, events.kind, events.line, start, end)
-
-
-def _is_clutter(host: Events) -> Mask:
-    """Thread pools' marks have no length, and are half of all events."""
-    clutter = np.zeros(len(host.raw), bool)
-    clutter[host.named(lambda name: name.startswith(("ThreadpoolListener::", "end: ")))] = True
-    clutter[host.named(lambda name: name == xplane.STEP_EVENT)] = True
-    return clutter
 
 
 def _rewrite(ops: Ops, label: Column, keep: Mask) -> None:

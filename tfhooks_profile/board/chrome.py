@@ -1,0 +1,30 @@
+"""Chrome's trace format, written with one formatting operation for many events."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfhooks_profile.xplane import Column
+
+
+def quoted(value: Any) -> str:
+    """JSON that can stand in a template."""
+    return json.dumps(value, separators=(",", ":")).replace("%", "%%")
+
+
+def fill(templates: Sequence[str], which: Column, *columns: NDArray[Any]) -> bytes:
+    """An event for each row: the template that `which` picks, with the row's numbers in it."""
+    encoded = np.array([template.encode() for template in templates], object)
+    numbers = tuple(np.column_stack(columns).ravel().tolist())
+    return b",\n".join(encoded[which].tolist()) % numbers
+
+
+def metadata(kind: str, args: Mapping[str, Any], **place: int) -> bytes:
+    return json.dumps({"name": kind, "ph": "M", **place, "args": args}).encode()
+
+
+def document(events: Iterable[bytes]) -> bytes:
+    return b"".join([b'{"traceEvents":[\n', b",\n".join(filter(None, events)), b"\n]}\n"])
