@@ -113,10 +113,10 @@ class Recorder:
         self._failures.raise_deferred()
         return True
 
-    def ran(self, seconds: float, steps: int = 1) -> None:
-        """Takes note of an execution that was not captured."""
+    def ran(self, seconds: float, steps: int = 1, *, timed: bool = True) -> None:
+        """Takes note of an execution that was not captured; not `timed` if others traced it."""
         job = self._job
-        disturbed = job is not None and job.started
+        disturbed = not timed or (job is not None and job.started)
         if self._schedule.executions and not disturbed:
             self._step_times.append(seconds / steps)
         self._schedule.ran(seconds, steps)
