@@ -21,6 +21,7 @@ _NOT_IN_TYPE = re.compile(r"[^A-Za-z0-9_]")
 _GPU = re.compile(r"GPU:(\d+)$")
 _COPIES = {"MemcpyH2D": "MemcpyHToD", "MemcpyD2H": "MemcpyDToH", "MemcpyD2D": "MemcpyDToD"}
 _DEVICE_STEP_LINE = 0xDEADBEEF - 2**32
+_INPUT = "IteratorGetNext"
 _ENCLOSES = "tfhooks_profile/call"
 _IN_STEP: Mapping[str, int | str] = {xplane.GROUP_STAT: 0}
 
@@ -76,13 +77,16 @@ def _op_event_name(name: str, op_type: str) -> str:
     name, op_type = _NOT_IN_NAME.sub("_", name), _NOT_IN_TYPE.sub("_", op_type)
     if not re.match(r"[A-Za-z0-9.]", name):
         name = f".{name}"
+    if op_type.startswith(_INPUT) and not name.startswith(_INPUT):
+        # The overview knows a wait for input only by the start of its name.
+        name = f"{_INPUT}/{name}"
     return f"{name}:{op_type if re.match('[A-Z_]', op_type) else '_' + op_type}"
 
 
 def _mark_step(plane: Plane, line: Any, capture: Capture, trace: Trace) -> None:
     last, count = capture.profile.step, capture.profile.steps_per_execution
     name = f"step {last}" if count == 1 else f"{count} steps to step {last}"
-    stats = plane.encode_stats({**_IN_STEP, "step_name": name})
+    stats = plane.encode_stats({**_IN_STEP, "step_name": str(last)})
     kind, start, end = np.array([[plane.add_kind(name).id], [0], [trace.step_ns]], np.int64)
     line.events.extend(xplane.encode_events(kind, start, end, stats))
 
