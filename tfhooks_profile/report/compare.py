@@ -41,6 +41,12 @@ class Change:
         return (self.after or Totals()).parameters - (self.before or Totals()).parameters
 
     @property
+    def differs(self) -> bool:
+        """In more than time, which always does. A group such as `(input)` may hold only time."""
+        lone_layer = not (self.before and self.after) and not self.path.startswith("(")
+        return bool(self.flops or self.parameters or lone_layer)
+
+    @property
     def exact(self) -> bool:
         """The difference of two lower bounds is no bound at all."""
         return not any(side and side.lower_bound for side in (self.before, self.after))

@@ -25,6 +25,8 @@ class Totals:
     allocated_bytes: int | None = None
     executions: int = 0
     parameters: int = 0
+    estimated: bool = False
+    """Some of the FLOPs are a typical cost rather than a count."""
     lower_bound: bool = False
     """Some of the work has no count, so each FLOP figure is a lower bound."""
 
@@ -106,6 +108,7 @@ def totals_of(ops: Sequence[Op], gaps: Gaps) -> Totals:
         output_bytes=known_sum(op.output_bytes for op in ops),
         allocated_bytes=known_sum(op.allocated_bytes for op in ops),
         executions=sum(op.executions for op in ops),
+        estimated=any(op.estimated for op in ops),
         lower_bound=gaps.touch(ops),
     )
 
@@ -122,6 +125,7 @@ def add_totals(parts: Sequence[Totals]) -> Totals:
         allocated_bytes=known_sum(part.allocated_bytes for part in parts),
         executions=sum(part.executions for part in parts),
         parameters=sum(part.parameters for part in parts),
+        estimated=any(part.estimated for part in parts),
         lower_bound=any(part.lower_bound for part in parts),
     )
 

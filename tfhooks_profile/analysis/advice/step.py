@@ -1,6 +1,6 @@
 """The times of a step, sorted as the rules need them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -98,7 +98,7 @@ def bytes_of(op: Op) -> int:
 
 def slowest(ops: Iterable[Op], key: Callable[[Op], str], limit: int = 3) -> str:
     """Names the groups that take most time."""
-    groups: dict[str, float] = Counter()
+    groups: dict[str, float] = defaultdict(float)
     for op in ops:
         groups[key(op)] += op.seconds or 0
     return ", ".join(sorted(groups, key=groups.__getitem__, reverse=True)[:limit])

@@ -1,0 +1,112 @@
+"""The rules on profiles made by hand, which is the only way here to have a GPU."""
+
+import pytest
+
+from tests.report.made import op
+from tfhooks_profile.analysis.advice import advise
+from tfhooks_profile.profile import Loop, Peak, Profile
+
+T4 = Peak(flops_per_second=8.1e12, bytes_per_second=3e11, source="table")
+
+
+def step(*extra, device="CPU:0", compute=0.1, **fields):
+    """Two layers whose time follows their FLOPs, and a batch that is ready."""
+    ops = (
+        op("IteratorGetNext", 0, 1e-4, phase="input"),
+        *(op(f"{layer}/MatMul", 10**10, compute / 2, device=device) for layer in "ab"),
+        *extra,
+    )
+    seconds = sum(row.seconds for row in ops)
+    return Profile(step=2, ops=ops, **{"step_seconds": seconds, "traced_seconds": seconds} | fields)
+
+
+def kinds(profile, peers=()):
+    return [finding.kind for finding in advise(profile, peers)]
+
+
+def copy(op_type, seconds):
+    return op(op_type, 0, seconds, phase="other", category="transfer", device="GPU:0")
+
+
+def worker(name, compute, waiting):
+    waits = [op("CollectiveReduceV2", 0, waiting, category="collective")] if waiting else []
+    return step(*waits, compute=compute, worker=name)
+
+
+def test_a_healthy_gpu_step_that_copies_its_batch_in_raises_no_alarm():
+    assert kinds(step(copy("MemcpyH2D", 0.02), device="GPU:0", peak=T4)) == []
+
+
+def test_ops_left_on_the_cpu_rank_first_and_are_charged_their_copies():
+    left = op("b/SelfAdjointEigV2", 10**6, 0.06)
+    profile = step(left, copy("MemcpyD2H", 0.02), copy("MemcpyH2D", 0.02), device="GPU:0")
+    first = advise(profile)[0]
+    assert (first.kind, first.saving_seconds) == ("host_ops", pytest.approx(0.1))
+    assert "SelfAdjointEigV2" in first.evidence
+    assert "40 ms" in first.evidence
+
+
+def test_a_parameter_servers_cpu_is_not_an_op_left_behind():
+    update = op("ApplyAdam", 10**6, 0.05, phase="optimizer", device="ps-0/CPU:0")
+    assert kinds(step(update, device="worker-0/GPU:0")) == []
+
+
+def test_a_gpu_that_waits_for_launches_has_tiny_ops():
+    tiny = op("a/AddV2", 10**6, 0.004, device="GPU:0", executions=2000, loop="while")
+    loops = (Loop(name="while", iterations=500),)
+    times = {"step_seconds": 0.03, "traced_seconds": 0.04}
+    (finding,) = advise(step(tiny, device="GPU:0", compute=0.002, loops=loops, **times))
+    assert (finding.kind, finding.saving_seconds) == ("tiny_ops", pytest.approx(0.028))
+    assert "500 iterations" in finding.evidence
+    assert "jit_compile" in finding.change
+
+
+def test_gpu_kernels_near_the_peak_bandwidth_are_memory_bound():
+    sizes = {"input_bytes": 3 * 10**10, "output_bytes": 2 * 10**10}
+    profile = step(op("a/Mul", 10**9, 0.2, device="GPU:0", **sizes), device="GPU:0", peak=T4)
+    assert kinds(profile) == ["memory_bound"]
+
+
+def test_a_slow_op_that_moves_little_is_its_layers_fault_and_not_memorys():
+    (finding,) = advise(step(op("c/TopKV2", 0, 0.3, input_bytes=10**6, output_bytes=10**6)))
+    assert (finding.kind, finding.layer) == ("slow_layer", "c")
+    assert finding.saving_seconds == pytest.approx(0.3)
+
+
+def test_a_wait_that_prefetching_hid_from_the_traced_step_is_still_found():
+    (finding,) = advise(step(step_seconds=0.5))
+    assert (finding.kind, finding.saving_seconds) == ("input", pytest.approx(0.4))
+
+
+def test_one_retrace_for_a_last_batch_is_no_alarm_but_several_are():
+    assert kinds(step(retraces=1)) == []
+    (finding,) = advise(step(retraces=3))
+    assert (finding.kind, finding.saving_seconds) == ("retracing", None)
+
+
+def test_time_spent_retracing_is_not_also_blamed_on_the_input():
+    assert kinds(step(retraces=9, step_seconds=0.5)) == ["retracing"]
+
+
+def test_the_worker_that_the_others_wait_for_is_named_to_all():
+    workers = [worker("w0", 0.1, 0.21), worker("w1", 0.3, 0.01), worker("w2", 0.1, 0.21)]
+    for profile in workers:
+        (finding,) = advise(profile, [peer for peer in workers if peer is not profile])
+        assert (finding.kind, finding.saving_seconds) == ("slow_worker", pytest.approx(0.2))
+        assert finding.title.startswith("w1 ")
+
+
+def test_a_slow_asynchronous_worker_costs_the_others_nothing():
+    fast, slow = worker("w0", 0.1, 0), worker("w1", 0.3, 0)
+    assert advise(fast, [slow])[0].saving_seconds is None
+    assert advise(slow, [fast])[0].saving_seconds == pytest.approx(0.2)
+
+
+def test_workers_that_keep_pace_raise_no_alarm():
+    assert kinds(worker("w0", 0.1, 0.03), [worker("w1", 0.12, 0.01)]) == []
+
+
+def test_without_times_only_the_dtype_can_be_judged():
+    (finding,) = advise(Profile(step=0, ops=(op("d/MatMul", 8, dtype="float64"),)))
+    assert (finding.kind, finding.saving_seconds) == ("float64", None)
+    assert advise(Profile(step=0, ops=())) == []

@@ -1,0 +1,46 @@
+import json
+from typing import NamedTuple
+
+import pytest
+
+from tfhooks_profile import storage
+from tfhooks_profile.cli.main import main
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def refused(self, *words):
+        """Exit code 2, and a last line that holds all of the words."""
+        line = self.err.splitlines()[-1]
+        return self.code == 2 and "error: " in line and all(str(word) in line for word in words)
+
+
+@pytest.fixture
+def cli(capsys):
+    def invoke(*arguments):
+        capsys.readouterr()
+        code = main(list(map(str, arguments)))
+        return Result(code, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Stores profiles as the profiler would, and returns their log directory."""
+
+    def write(*profiles, run="logs"):
+        for profile in profiles:
+            directory = storage.run_directory(str(tmp_path / run), profile.mode, profile.worker)
+            storage.save(profile, directory)
+        return tmp_path / run
+
+    return write

@@ -1,0 +1,71 @@
+"""A small recurrent model that learns to predict the next character of Python's own manual."""
+
+from collections.abc import Callable
+from pydoc_data.topics import topics
+from typing import Any
+
+import tensorflow as tf
+
+_ALPHABET = 128
+_EMBEDDING = 32
+_UNITS = 256
+_BATCH = 32
+_LENGTHS = range(24, 161)
+_BUCKET_WIDTH = 16
+
+
+def train_with_keras(callback: Any, steps: int, on_step: Callable[[], None]) -> None:
+    layers = tf.keras.layers
+    model = tf.keras.Sequential(
+        [
+            tf.keras.Input((None,), dtype="int32"),
+            layers.Embedding(_ALPHABET, _EMBEDDING, name="embedding"),
+            layers.LSTM(_UNITS, return_sequences=True, name="lstm"),
+            layers.Dense(_UNITS, activation="relu", name="hidden"),
+            layers.Dense(_ALPHABET, name="logits"),
+        ],
+        name="speller",
+    )
+    model.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    counter = tf.keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: on_step())
+    model.fit(_batches(), steps_per_epoch=steps, callbacks=[callback, counter], verbose=0)
+
+
+def has_estimator() -> bool:
+    try:
+        return bool(tf.estimator.Estimator)
+    except (AttributeError, ImportError):
+        return False
+
+
+def train_with_estimator(hook: Any, steps: int, model_dir: str) -> None:
+    tf.estimator.Estimator(_model_fn, model_dir).train(_batches, hooks=[hook], steps=steps)
+
+
+def _model_fn(features: tf.Tensor, labels: tf.Tensor, mode: str) -> Any:
+    v1 = tf.compat.v1
+    with v1.variable_scope("embedding"):
+        table = v1.get_variable("table", (_ALPHABET, _EMBEDDING))
+        embedded = tf.nn.embedding_lookup(table, features)
+    states, _ = v1.nn.dynamic_rnn(v1.nn.rnn_cell.LSTMCell(_UNITS), embedded, dtype=tf.float32)
+    hidden = v1.layers.dense(states, _UNITS, tf.nn.relu, name="hidden")
+    logits = v1.layers.dense(hidden, _ALPHABET, name="logits")
+    loss = v1.losses.sparse_softmax_cross_entropy(labels, logits)
+    train = v1.train.AdamOptimizer().minimize(loss, v1.train.get_global_step())
+    return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train)
+
+
+def _batches() -> tf.data.Dataset:
+    """Sentences of like length go together, so the length changes from batch to batch."""
+    manual = " ".join(" ".join(topics.values()).split()).encode("ascii", "ignore")
+    sentences = [sentence for sentence in manual.split(b". ") if len(sentence) in _LENGTHS]
+    boundaries = list(_LENGTHS[_BUCKET_WIDTH::_BUCKET_WIDTH])
+    return (
+        tf.data.Dataset.from_tensor_slices(sentences)
+        .map(lambda sentence: tf.cast(tf.io.decode_raw(sentence, tf.uint8), tf.int32))
+        .shuffle(len(sentences), seed=0)
+        .repeat()
+        .bucket_by_sequence_length(tf.size, boundaries, [_BATCH] * (len(boundaries) + 1))
+        .map(lambda text: (text[:, :-1], text[:, 1:]))
+        .prefetch(2)
+    )

@@ -1,0 +1,1 @@
+"""The `tfhooks-profile` command."""

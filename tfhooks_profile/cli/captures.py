@@ -1,0 +1,162 @@
+"""Finds the captures below a path, keeping runs, modes and workers apart."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from tfhooks_profile import storage
+from tfhooks_profile.cli.errors import BadInput
+from tfhooks_profile.cli.terminal import tell, tracked
+from tfhooks_profile.profile import MODES, Profile
+
+_CHOICES_NAMED = 8
+
+
+class Entry(NamedTuple):
+    """A capture without its rows, since a long run's would not fit in memory."""
+
+    wall_time: float
+    step: int
+    path: str
+    run: str
+    mode: str
+    worker: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    run: str
+    is_own_run: bool
+    """The path is this run's log directory, rather than one above it."""
+    history: Sequence[Entry]
+    """One worker's captures in one mode since its last restart, oldest first."""
+    chosen: Entry
+    peers: Sequence[Entry]
+    """Each other worker's capture that is nearest to the chosen one."""
+    other_runs: Sequence[str]
+    other_modes: Sequence[str]
+
+
+class Captures:
+    def __init__(self, path: str) -> None:
+        self._path = os.path.expanduser(path)
+        self._load = lru_cache(maxsize=4)(storage.load)
+        self._entries = sorted(self._scan())
+
+    def load(self, entry: Entry) -> Profile:
+        return self._load(entry.path)
+
+    def load_each(self, entries: Sequence[Entry]) -> Iterator[Profile]:
+        return map(self.load, tracked("Reading captures", entries))
+
+    def choose(self, mode: str | None, worker: str | None, step: int | None) -> Choice:
+        """By default: training, the path's own run or the newest, its first worker, the latest."""
+        entries = self._having("worker", worker, self._having("mode", mode, self._entries))
+        entries = self._having("step", step, entries)
+        mode = next((known for known in MODES if any(e.mode == known for e in entries)), None)
+        entries = self._having("mode", mode, entries)
+        runs = list(dict.fromkeys(entry.run for entry in entries))
+        own = [run for run in runs if os.path.normpath(run) == os.path.normpath(self._path)]
+        run = own[0] if own else entries[-1].run
+        entries = self._having("run", run, entries)
+        worker = min((entry.worker for entry in entries), key=lambda name: (len(name), name))
+        chosen = self._having("worker", worker, entries)[-1]
+        alike = [entry for entry in self._entries if entry.mode == chosen.mode]
+        job = _job_of(chosen, alike)
+        modes = {entry.mode for entry in self._entries if entry.run == run}
+        return Choice(
+            run=run,
+            is_own_run=bool(own),
+            history=_attempt_of(chosen, [entry for entry in job if entry.worker == worker]),
+            chosen=chosen,
+            peers=_nearest(chosen, job),
+            other_runs=sorted(set(runs) - {entry.run for entry in job}),
+            other_modes=sorted(modes - {chosen.mode}),
+        )
+
+    def _scan(self) -> list[Entry]:
+        entries, errors = [], []
+        for path in tracked("Finding captures", storage.find(self._path)):
+            try:
+                found = self._load(path)
+            except storage.ProfileError as error:
+                errors.append(error)
+            else:
+                run = _run_of(path) if path != self._path else path
+                entries.append(
+                    Entry(found.wall_time, found.step, path, run, found.mode, found.worker)
+                )
+        for skipped in errors if entries else errors[:-1]:
+            tell(f"warning: left out {skipped}")
+        self.unreadable = len(errors)
+        if entries:
+            return entries
+        if errors:
+            raise errors[-1]
+        raise BadInput(
+            f"{self._path}: holds no profiles (*{storage.SUFFIX}). Train for two steps or more "
+            "with ProfilerCallback or ProfilerHook, or use `tfhooks-profile run`."
+        )
+
+    def _having(self, field: str, wanted: object, entries: list[Entry]) -> list[Entry]:
+        kept = [entry for entry in entries if wanted in (None, getattr(entry, field))]
+        if not kept:
+            present = sorted({getattr(entry, field) for entry in entries} - {""})
+            if isinstance(wanted, int):
+                present = sorted(sorted(present, key=lambda n: abs(n - wanted))[:_CHOICES_NAMED])
+            choices = f"; try {listed(present)}" if present else ""
+            raise BadInput(f"{self._path}: has no capture with {field} {wanted}{choices}")
+        return kept
+
+
+def listed(values: Iterable[object]) -> str:
+    names = list(map(str, values))
+    more = f" and {len(names) - _CHOICES_NAMED} more" if len(names) > _CHOICES_NAMED else ""
+    return ", ".join(names[:_CHOICES_NAMED]) + more
+
+
+def tell_others(choice: Choice) -> None:
+    if choice.other_runs:
+        tell(f"showing {choice.run}; for another run, give its path: {listed(choice.other_runs)}")
+    if choice.other_modes:
+        tell(f"showing {choice.chosen.mode}; --mode also offers {listed(choice.other_modes)}")
+
+
+def _run_of(path: str) -> str:
+    """The log directory that was given to the profiler."""
+    directory = os.path.dirname(path)
+    log_dir, marker = os.path.split(os.path.dirname(directory))
+    return (log_dir or ".") if marker == "tfhooks" else directory
+
+
+def _job_of(chosen: Entry, entries: Sequence[Entry]) -> list[Entry]:
+    """Workers that each have a log directory are one job, unless a name appears in two of them."""
+    if not chosen.worker:
+        return [entry for entry in entries if entry.run == chosen.run and not entry.worker]
+    named = [entry for entry in entries if entry.worker]
+    places = {(entry.run, entry.worker) for entry in named}
+    one_job = len(places) == len({worker for _, worker in places})
+    return [entry for entry in named if one_job or entry.run == chosen.run]
+
+
+def _attempt_of(chosen: Entry, entries: Sequence[Entry]) -> list[Entry]:
+    """A step that goes back means that the script was started again, perhaps with another model."""
+    attempt: list[Entry] = []
+    for entry in entries:
+        # Evaluation and prediction leave the step as it is.
+        if attempt and entry.step < attempt[-1].step + (entry.mode == "train"):
+            if chosen in attempt:
+                break
+            attempt = []
+        attempt.append(entry)
+    return attempt
+
+
+def _nearest(chosen: Entry, job: Sequence[Entry]) -> list[Entry]:
+    def distance(entry: Entry) -> tuple[int, float]:
+        return abs(entry.step - chosen.step), abs(entry.wall_time - chosen.wall_time)
+
+    nearest = {entry.worker: entry for entry in sorted(job, key=distance, reverse=True)}
+    return [entry for worker, entry in nearest.items() if worker != chosen.worker]

@@ -1,0 +1,49 @@
+import shlex
+import tempfile
+from importlib.util import find_spec
+
+import click
+
+import tfhooks_profile
+from tfhooks_profile import files
+from tfhooks_profile.cli import terminal
+from tfhooks_profile.cli.captures import Captures
+from tfhooks_profile.cli.errors import BadInput
+from tfhooks_profile.cli.show import View
+from tfhooks_profile.cli.startup import start_tensorflow
+from tfhooks_profile.install import install_command
+from tfhooks_profile.options import checked_directory
+
+_CAPTURES = 5
+
+
+@click.command()
+@click.argument("log_dir")
+@click.option("--steps", type=click.IntRange(min=2), default=62, metavar="N", help="Default: 62.")
+def demo(log_dir: str, steps: int) -> None:
+    """Train a small text model under the profiler, and show the result."""
+    try:
+        root = checked_directory("LOG_DIR", log_dir)
+    except ValueError as error:
+        raise BadInput(str(error)) from error
+    files.make_directories(root)
+    start_tensorflow()
+    from tfhooks_profile.capture import demo as models
+
+    every = max(steps // (_CAPTURES - 1), 1)
+    runs = [files.join(root, "keras")]
+    with terminal.progress("Training with Keras", steps) as advance:
+        models.train_with_keras(tfhooks_profile.ProfilerCallback(runs[0], every), steps, advance)
+    if models.has_estimator():
+        runs.append(files.join(root, "estimator"))
+        hook = tfhooks_profile.ProfilerHook(every, output_dir=runs[1])
+        with terminal.progress("Training with Estimator"), tempfile.TemporaryDirectory() as scratch:
+            models.train_with_estimator(hook, steps, scratch)
+    for run in runs:
+        captures = Captures(run)
+        latest = captures.load(captures.choose("train", None, None).chosen)
+        View.of("layer", "text", None).show(run, [latest])
+        terminal.emit("\n")
+    if find_spec("xprof") is None:
+        terminal.emit(f"For TensorBoard's Profile tab, first run: {install_command('xprof')}\n")
+    terminal.emit(f"To see it all, run: tensorboard --logdir {shlex.quote(root)}\n")

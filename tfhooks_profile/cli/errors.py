@@ -1,0 +1,9 @@
+"""What a command raises to end early. `main` turns each into an exit code."""
+
+
+class BadInput(Exception):
+    """The message names the file or the argument, and the cause."""
+
+
+class BoundExceeded(Exception):
+    """FLOPs grew past `--fail-above`."""

@@ -1,0 +1,46 @@
+"""Starts TensorFlow for the commands that run a model of their own."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from importlib import import_module
+
+from tfhooks_profile.cli import terminal
+from tfhooks_profile.install import require_tensorflow
+
+_STDERR = 2
+
+
+def start_tensorflow() -> None:
+    """Quietly, unless the user has chosen a log level: its chatter would bury the result."""
+    require_tensorflow()
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    if sys.stderr.isatty():
+        terminal.tell("starting TensorFlow")
+    with _stderr_held():
+        import_module("tensorflow").config.list_physical_devices()
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+
+
+@contextlib.contextmanager
+def _stderr_held() -> Iterator[None]:
+    """TensorFlow's C++ logs before it reads its log level. That is shown only after a failure."""
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(_STDERR), "wb") as real:
+        os.dup2(held.fileno(), _STDERR)
+        try:
+            yield
+        except BaseException:
+            held.seek(0)
+            real.write(held.read())
+            raise
+        finally:
+            os.dup2(real.fileno(), _STDERR)
