@@ -61,9 +61,21 @@ def make_directories(path: str) -> None:
 def walk(directory: str) -> Iterator[str]:
     """Every file below `directory`."""
     with _as_os_errors(directory):
-        listing = _gfile().walk(directory) if is_url(directory) else os.walk(directory)
+        listing = _gfile().walk(directory) if is_url(directory) else _walk_local(directory)
         for parent, _, names in listing:
             yield from (join(parent, name) for name in sorted(names))
+
+
+def _walk_local(directory: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Follows links, as TensorBoard does, but enters no directory twice."""
+    seen = set()
+    for parent, children, names in os.walk(directory, followlinks=True):
+        children.sort()
+        if (real := os.path.realpath(parent)) in seen:
+            children.clear()
+        else:
+            seen.add(real)
+            yield parent, children, names
 
 
 def read(path: str) -> bytes:

@@ -1,6 +1,9 @@
 """Op names: the runtime's, and the shorter ones that a profile shows."""
 
 import re
+from collections.abc import Container
+from itertools import chain, count
+from os.path import commonprefix
 
 _LOWERED = re.compile(r"/(body|cond|then|else|branch\d+)/_\d+/")
 _REWRITE = re.compile(
@@ -30,11 +33,17 @@ def display(canonical_name: str) -> str:
 
 def _nest(owner: str, name: str) -> str:
     """Ops in a body repeat the name scope of their loop, though not the calls around it."""
-    parts = owner.split("/")
-    for start in range(len(parts)):
-        if name.startswith("/".join(parts[start:]) + "/"):
-            return "/".join([*parts[:start], name])
-    return f"{owner}/{name}"
+    parts, inner = owner.split("/"), name.split("/")[:-1]
+    overlaps = [len(commonprefix([parts[start:], inner])) for start in range(len(parts))]
+    if not any(overlaps):
+        return f"{owner}/{name}"
+    return "/".join([*parts[: overlaps.index(max(overlaps))], name])
+
+
+def unique(name: str, taken: Container[str]) -> str:
+    """`name`, numbered as TensorFlow would if it is taken."""
+    candidates = chain([name], (f"{name}_{number}" for number in count(1)))
+    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def short_device(device: str) -> str:

@@ -46,8 +46,6 @@ class Node:
     loop: str | None = None
     variables: tuple[int, ...] = ()
     """Keys of the variables that it reads, as in `ModelLayer.variables`."""
-    bookkeeping: bool = False
-    """Shape arithmetic or a loop counter, which is free whatever its dtype."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +59,10 @@ class Work:
     """Work that ran out of sight."""
     compiled: bool = False
     eager: bool = False
+    eager_order: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By op type, the node of each eager execution in turn; empty for one that is not counted."""
+    earlier: frozenset[str] = frozenset()
+    """Runtime names of ops that belong to earlier steps of the same execution."""
 
 
 class Label(NamedTuple):

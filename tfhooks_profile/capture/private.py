@@ -1,8 +1,132 @@
 """Every private TensorFlow symbol that we use, so that an upgrade has one place to check."""
 
-from tensorflow.python.eager import context
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tensorflow.python.eager import context, execute, record
+from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
+from tensorflow.python.framework import op_def_registry, ops, tensor_util
+from tensorflow.python.profiler.internal import _pywrap_profiler
 
 
 def eager_runtime_started() -> bool:
     runtime = context.context_safe()
     return runtime is not None and bool(runtime._initialized)
+
+
+def eager_mode() -> Any:
+    return context.eager_mode()
+
+
+def eager_scope() -> str:
+    """The open name scopes, with a closing slash."""
+    return str(context.context().scope_name or "")
+
+
+def hidden_from_tapes() -> Any:
+    return record.stop_recording()
+
+
+def run_op(op_type: str, outputs: int, inputs: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
+    """Runs one op eagerly, unseen by gradient tapes and op callbacks."""
+    return execute.quick_execute(op_type, outputs, list(inputs), attrs, context.context())
+
+
+def fold_constant(tensor: Any) -> Any:
+    """Evaluates a graph's tensor on the CPU, without a session or an eager runtime."""
+    return tensor_util.try_evaluate_constant(tensor)
+
+
+def op_definition(op_type: str) -> Any:
+    """None for the name of a function."""
+    return op_def_registry.get(op_type)
+
+
+def flops_statistics() -> dict[str, Any]:
+    """What `RegisterStatistics(op_type, "flops")` has registered, by op type."""
+    keys = [key for key in list(ops._stats_registry.list()) if key.endswith(",flops")]
+    return {key.removesuffix(",flops"): ops._stats_registry.lookup(key) for key in keys}
+
+
+def tensor_id(tensor: Any) -> int:
+    """Unlike `id`, never reused."""
+    return int(tensor._id)
+
+
+def eager_shape(tensor: Any) -> tuple[int, ...]:
+    shape: tuple[int, ...] = tensor._shape_tuple()
+    return shape
+
+
+def library_function(graph: Any, name: str) -> Any:
+    """A function that an op of `graph` names, or None."""
+    while graph is not None:
+        if (function := graph._get_function(name)) is not None:
+            return function
+        graph = getattr(graph, "outer_graph", None) if graph.building_function else None
+    return None
+
+
+def runtime_function(concrete_function: Any) -> Any:
+    return concrete_function._inference_function
+
+
+def variable_handles(variable: Any) -> list[Any]:
+    """The handles of a Keras or TensorFlow variable, one for each replica or shard."""
+    for wrapped in ("_value", "_variable"):
+        if (inner := vars(variable).get(wrapped)) is not None:
+            return variable_handles(inner)
+    parts = vars(variable).get("_values") or vars(variable).get("_variables")
+    if parts:
+        return [handle for part in parts for handle in variable_handles(part)]
+    handle = vars(variable).get("_handle")
+    return [handle] if hasattr(handle, "_numpy") else []
+
+
+def is_end_of_data_check(operation: Any) -> bool:
+    """Whether an If is that of tf.distribute's `get_next`, whose other branch always raises."""
+    callers = [frame for frame in operation.traceback if "/ops/" not in frame.filename]
+    return any(
+        frame.name == "get_next" and frame.filename.endswith("input_lib.py")
+        for frame in callers[-12:]
+    )
+
+
+def session_config(session: Any) -> Any:
+    """None for a wrapper, such as the debugger's."""
+    return getattr(session, "_config", None)
+
+
+def session_closed(session: Any) -> bool:
+    return bool(getattr(session, "_closed", False))
+
+
+def profiler_session() -> Any:
+    return _pywrap_profiler.ProfilerSession()
+
+
+@contextlib.contextmanager
+def watching(on_op: Callable[..., None], on_call: Callable[..., Any]) -> Iterator[None]:
+    """Shows this thread's eager ops to `on_op`, and routes its function calls through `on_call`.
+
+    `on_call(function, arguments, run)` returns `run(arguments)`. The replica threads of
+    tf.distribute inherit op callbacks, so they are watched too.
+    """
+    runtime, call_flat, execute_op = context.context(), AtomicFunction.call_flat, execute.execute
+
+    def routed(function: Any, *arguments: Any) -> Any:
+        if on_op not in runtime.op_callbacks or not runtime.executing_eagerly():
+            return call_flat(function, *arguments)
+        return on_call(function, arguments, lambda given: call_flat(function, *given))
+
+    try:
+        runtime.add_op_callback(on_op)
+        execute.execute = execute.execute_with_callbacks
+        AtomicFunction.call_flat = routed
+        yield
+    finally:
+        AtomicFunction.call_flat = call_flat
+        execute.execute = execute_op
+        if on_op in runtime.op_callbacks:
+            runtime.remove_op_callback(on_op)

@@ -1,0 +1,96 @@
+"""Applies the formulas: the FLOPs and bytes of each op, over all its executions."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tfhooks_profile import flops
+from tfhooks_profile.observation import Node, Tensor
+from tfhooks_profile.profile import PRODUCT_CATEGORIES, Uncounted
+
+Fields = dict[str, Any]
+"""Some of the fields of an `Op`."""
+
+_HANDLES = ("resource", "variant")
+
+
+@dataclass(frozen=True)
+class NodeCount:
+    rows: list[Fields]
+    """One, or one for each part of a fused kernel. The first has the node's name."""
+    uncounted: Uncounted | None = None
+
+    @property
+    def flops(self) -> int | None:
+        return None if self.uncounted else sum(row["flops"] for row in self.rows)
+
+
+def count_node(node: Node, on_failure: Callable[[Node, flops.NoCount], None]) -> NodeCount:
+    usual = max(node.runs, key=lambda run: run.executions)
+    shared = {
+        "executions": sum(run.executions for run in node.runs),
+        "loop": node.loop,
+        "dtype": _dtype(usual.inputs + usual.outputs),
+    }
+    main = shared | {
+        "name": node.name,
+        "input_shapes": tuple([tensor.shape for tensor in usual.inputs]),
+        "output_shapes": tuple([tensor.shape for tensor in usual.outputs]),
+        "input_bytes": _total_bytes([(run.inputs, run.executions) for run in node.runs]),
+        "output_bytes": _total_bytes([(run.outputs, run.executions) for run in node.runs]),
+    }
+    try:
+        first, *rest = _parts(node)
+    except flops.NoCount as failure:
+        on_failure(node, failure)
+        row = main | {"op_type": node.op_type, "category": flops.category(node.op_type)}
+        uncounted = Uncounted(name=node.name, op_type=node.op_type, reason=failure.reason)
+        return NodeCount([row | {"flops": None}], uncounted)
+    # The kernel's traffic is on the first row, so the others add none.
+    beside = shared | {"input_bytes": 0, "output_bytes": 0}
+    others = [beside | part._asdict() | {"name": f"{node.name}/{part.op_type}"} for part in rest]
+    return NodeCount([main | first._asdict(), *others])
+
+
+def _parts(node: Node) -> list[flops.Part]:
+    """Summed over the runs, with a product first."""
+    totals: dict[str, flops.Part] = {}
+    for run in node.runs:
+        for part in flops.count(node.op_type, run.inputs, run.outputs, node.attrs):
+            before = totals.get(part.op_type, part._replace(flops=0))
+            totals[part.op_type] = part._replace(
+                flops=before.flops + part.flops * run.executions,
+                estimated=before.estimated or part.estimated,
+            )
+    return sorted(totals.values(), key=lambda part: part.category not in PRODUCT_CATEGORIES)
+
+
+def _dtype(tensors: Sequence[Tensor]) -> str:
+    """The type that an op computes in: its first float, if it has one."""
+    dtypes = [tensor.dtype for tensor in tensors if tensor.dtype not in _HANDLES]
+    floats = (dtype for dtype in dtypes if "float" in dtype or "complex" in dtype)
+    return next(floats, dtypes[0] if dtypes else "")
+
+
+def _total_bytes(groups: Sequence[tuple[Sequence[Tensor], int]]) -> int | None:
+    total = 0
+    for tensors, executions in groups:
+        for tensor in tensors:
+            if tensor.dtype in _HANDLES:
+                continue
+            size = _item_size(tensor.dtype)
+            if size is None or tensor.shape is None:
+                return None
+            total += executions * size * math.prod(tensor.shape)
+    return total
+
+
+@cache
+def _item_size(dtype: str) -> int | None:
+    """None for strings, whose size depends on their contents."""
+    if bits := re.search(r"\d+", dtype):
+        return max(int(bits[0]) // 8, 1)
+    return 1 if dtype == "bool" else None

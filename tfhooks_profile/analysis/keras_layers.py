@@ -1,0 +1,149 @@
+"""Finds the Keras layer behind each name scope.
+
+Keras 3 numbers a scope that it opens again: a layer `proj` called twice gives `proj` and `proj_1`,
+and a real layer `proj_1` then gives `proj_1_1`. So a name alone can have several readings.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tfhooks_profile import names
+from tfhooks_profile.analysis.scopes import Scope, is_plumbing, scope_of
+from tfhooks_profile.observation import ModelLayer, Node
+from tfhooks_profile.profile import Layer
+
+_NUMBER = re.compile(r"_\d+$")
+
+
+@dataclass(eq=False)
+class _Placed:
+    layer: ModelLayer
+    path: str
+    children: list["_Placed"] = field(default_factory=list)
+
+    def family(self) -> Iterator["_Placed"]:
+        yield self
+        for child in self.children:
+            yield from child.family()
+
+    @cached_property
+    def variables(self) -> frozenset[int]:
+        return frozenset(key for each in self.family() for key in each.layer.variables)
+
+    @cached_property
+    def by_name(self) -> dict[str, list["_Placed"]]:
+        """The layers inside it, children first."""
+        found = defaultdict(list)
+        for each in sorted(list(self.family())[1:], key=lambda each: each not in self.children):
+            found[each.layer.name].append(each)
+        return dict(found)
+
+
+def _place(layer: ModelLayer, parent: str) -> _Placed:
+    path = f"{parent}/{layer.name}" if parent else layer.name
+    return _Placed(layer, path, [_place(child, path) for child in layer.children])
+
+
+class KerasLayers:
+    def __init__(self, models: Sequence[ModelLayer]) -> None:
+        self._top = _Placed(ModelLayer(name="", kind="", variables={}), "")
+        self._top.children = [_place(model, "") for model in models]
+
+    def rows(self) -> tuple[Layer, ...]:
+        """A weight that layers share counts for the first of them."""
+        seen: set[int] = set()
+        rows = {}
+        for each in list(self._top.family())[1:]:
+            sizes = each.layer.variables
+            parameters = sum(size for key, size in sizes.items() if key not in seen)
+            seen.update(sizes)
+            rows.setdefault(
+                each.path, Layer(path=each.path, kind=each.layer.kind, parameters=parameters)
+            )
+        return tuple(rows.values())
+
+    def paths(self, nodes: Sequence[Node], *, numbered: bool) -> dict[Scope, str | None]:
+        """The layer of each scope that holds one of the forward `nodes`, at any depth."""
+        reader = _Reader(nodes, numbered)
+        found: dict[Scope, tuple[_Placed, int]] = {(): (self._top, 0)}
+        for scope in reader.op_types:
+            parent, end = found[scope[:-1]]
+            layer = reader.layer_at(scope, parent, scope[end:])
+            found[scope] = (layer, len(scope)) if layer else (parent, end)
+        return {scope: layer.path or None for scope, (layer, _) in found.items()}
+
+
+class _Reader:
+    def __init__(self, nodes: Sequence[Node], numbered: bool) -> None:
+        self._numbered = numbered
+        self.op_types: dict[Scope, set[str]] = {}
+        """Outer scopes come before inner ones."""
+        self._variables: dict[Scope, set[int]] = defaultdict(set)
+        for node in nodes:
+            scope = scope_of(node.name)
+            for end in range(1, len(scope) + 1):
+                self.op_types.setdefault(scope[:end], set()).add(node.op_type)
+                if node.variables:
+                    self._variables[scope[:end]].update(node.variables)
+        self._called: dict[tuple[_Placed, Scope], dict[str, str]] = {}
+
+    def layer_at(self, scope: Scope, parent: _Placed, unread: Scope) -> _Placed | None:
+        """`unread` is the part of `scope` after that of `parent`."""
+        # A name can hold slashes in Keras 2.
+        for start in range(len(unread)):
+            candidates = [
+                layer
+                for name in _readings("/".join(unread[start:]))
+                for layer in parent.by_name.get(name, ())
+            ]
+            read = self._variables.get(scope, set())
+            if owners := [layer for layer in candidates if layer.variables & read]:
+                return min(owners, key=lambda layer: len(read - layer.variables))
+            children = [layer for layer in candidates if layer in parent.children]
+            if not children and all(map(is_plumbing, unread[:start])):
+                children = candidates
+            if children:
+                return self._choose(scope, parent, children)
+        return None
+
+    def _choose(self, scope: Scope, parent: _Placed, candidates: list[_Placed]) -> _Placed:
+        """Among layers whose variables tell nothing. The exact name comes first, and wins a tie."""
+        if len(candidates) == 1 or not self._numbered:
+            return candidates[0]
+        candidates = [layer for layer in candidates if not layer.variables] or candidates
+        name = self._call_names(parent, scope[:-1]).get(scope[-1])
+        if called := [layer for layer in candidates if layer.layer.name == name]:
+            return called[0]
+        renumbered = self.op_types.get((*scope[:-1], f"{scope[-1]}_1"))
+        if renumbered is not None and renumbered != self.op_types[scope]:
+            for layer in candidates[1:]:
+                if self.op_types.get((*scope[:-1], layer.layer.name)) == self.op_types[scope]:
+                    return layer
+        return candidates[0]
+
+    def _call_names(self, parent: _Placed, outer: Scope) -> dict[str, str]:
+        """The scopes that its calls would get. Older Keras 3 opens each scope twice."""
+        if (parent, outer) not in self._called:
+            self._called[parent, outer] = max(
+                (_numbered_scopes(parent.layer.calls, opens) for opens in (1, 2)),
+                key=lambda scopes: sum((*outer, name) in self.op_types for name in scopes),
+            )
+        return self._called[parent, outer]
+
+
+def _numbered_scopes(calls: Sequence[str], opens: int) -> dict[str, str]:
+    taken: set[str] = set()
+    scopes = {}
+    for name in calls:
+        for _ in range(opens):
+            taken.add(scope := names.unique(name, taken))
+        scopes[scope] = name
+    return scopes
+
+
+def _readings(name: str) -> list[str]:
+    stripped = _NUMBER.sub("", name)
+    return [name] if stripped == name else [name, stripped]

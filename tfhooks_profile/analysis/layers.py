@@ -1,0 +1,109 @@
+"""Gives each op its layer and its phase."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from tfhooks_profile.analysis import phases
+from tfhooks_profile.analysis.keras_layers import KerasLayers
+from tfhooks_profile.analysis.scopes import Scope, forward_scope, is_gradient, is_plumbing, scope_of
+from tfhooks_profile.observation import Node, Observation
+from tfhooks_profile.profile import Layer
+
+
+@dataclass(frozen=True)
+class Attribution:
+    layer: dict[str, str | None]
+    phase: dict[str, str]
+    layers: tuple[Layer, ...]
+
+
+def attribute(observation: Observation) -> Attribution:
+    nodes = observation.work.nodes
+    scope = {node.name: scope_of(node.name) for node in nodes}
+    gradient_scopes = {each for each in set(scope.values()) if is_gradient(each, scope)}
+    gradients = {name for name, each in scope.items() if each in gradient_scopes}
+    others = [node for node in nodes if node.name not in gradients]
+    if observation.models:
+        keras = KerasLayers(observation.models)
+        paths = modelled = keras.paths(others, numbered=not observation.work.eager)
+    else:
+        modelled, paths = _scope_paths(others, observation.scopes)
+    in_model = {node.name for node in others if modelled.get(scope[node.name])}
+    phase = phases.assign(nodes, gradients, in_model, observation.optimizers)
+    if not observation.models:
+        forward = {
+            scope[name][:end]
+            for name in scope
+            if phase[name] == "forward"
+            for end in range(len(scope[name]) + 1)
+        }
+        paths = {each: path for each, path in paths.items() if each in forward}
+    paths |= {each: paths.get(forward_scope(each, paths)) for each in gradient_scopes}
+    layer = {
+        name: paths.get(each) if phase[name] in ("forward", "backward") else None
+        for name, each in scope.items()
+    }
+    _inherit(nodes, {name for name in scope if phase[name] == "backward"} - gradients, phase, layer)
+    if observation.models:
+        return Attribution(layer, phase, keras.rows())
+    return Attribution(layer, phase, observation.scopes or _read_parameters(nodes, layer))
+
+
+def _scope_paths(
+    nodes: list[Node], holders: tuple[Layer, ...]
+) -> tuple[dict[Scope, str | None], dict[Scope, str | None]]:
+    """For each scope: the scope with variables that it lies in, and that or else itself."""
+    held = {tuple(holder.path.split("/")) for holder in holders}
+    scopes = {scope_of(node.name) for node in nodes}
+    modelled: dict[Scope, str | None] = {}
+    paths: dict[Scope, str | None] = {}
+    for scope in {each[:end] for each in scopes for end in range(len(each) + 1)}:
+        # A loop repeats outer scopes: `rnn/while/rnn/cell` uses the variables of `rnn/cell`.
+        starts = [0, *(at + 1 for at, segment in enumerate(scope) if is_plumbing(segment))]
+        plain = tuple(segment for segment in scope if not is_plumbing(segment))
+        readings = [scope[start:] for start in starts] + [plain]
+        parts = (each[:end] for each in readings for end in range(len(each) + 1))
+        holder = max((part for part in parts if part in held), key=len, default=())
+        modelled[scope] = "/".join(holder) or None
+        # Below a holder there may be a layer without variables, or only the parts of an op.
+        paths[scope] = "/".join(holder if holder and not _branches(holder, held) else plain) or None
+    return modelled, paths
+
+
+def _branches(scope: Scope, held: set[Scope]) -> bool:
+    return any(len(other) > len(scope) and other[: len(scope)] == scope for other in held)
+
+
+def _inherit(
+    nodes: tuple[Node, ...], unnamed: set[str], phase: dict[str, str], layer: dict[str, str | None]
+) -> None:
+    """A tape gives no scope to sums of gradients, nor to the ops of a custom gradient."""
+    # `tf.custom_gradient` passes its inputs and results through an IdentityN in the layer's scope.
+    custom = {
+        source: layer[node.name]
+        for node in nodes
+        if node.op_type == "IdentityN" and layer[node.name]
+        for source in node.inputs
+    }
+    for node in nodes:
+        if node.name in unnamed and layer[node.name] is None:
+            sources = [name for name in node.inputs if name in layer]
+            guesses = [
+                *(custom.get(name) for name in sources),
+                *(layer[name] for name in sources if name in unnamed),
+                *(layer[name] for name in sources if phase[name] == "backward"),
+            ]
+            layer[node.name] = next(filter(None, guesses), None)
+
+
+def _read_parameters(nodes: tuple[Node, ...], layer: dict[str, str | None]) -> tuple[Layer, ...]:
+    """Without a model to ask, a scope has the variables that it is the first to read."""
+    seen: set[int] = set()
+    parameters: Counter[str] = Counter()
+    for node in nodes:
+        path = layer[node.name]
+        if path and node.op_type == "ReadVariableOp" and not seen.issuperset(node.variables):
+            seen.update(node.variables)
+            parameters[path] += math.prod(node.runs[0].outputs[0].shape or ())
+    return tuple(Layer(path=path, parameters=count) for path, count in parameters.items())

@@ -1,0 +1,96 @@
+"""Tells the phase of each op from its name and its place in the flow of data."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tfhooks_profile import flops
+from tfhooks_profile.analysis.scopes import scope_of
+from tfhooks_profile.observation import Node
+from tfhooks_profile.profile import PRODUCT_CATEGORIES
+
+Edges = Mapping[str, Sequence[str]]
+
+_LOSS_SCOPE = re.compile(r"(^|/)(compile_loss|weighted_loss)/")
+
+
+def assign(
+    nodes: Sequence[Node], gradients: set[str], in_model: set[str], optimizers: Collection[str]
+) -> dict[str, str]:
+    """`gradients` are backward by their names, and `in_model` lie inside a layer."""
+    producers = {node.name: node.inputs for node in nodes}
+    consumers: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        for source in node.inputs:
+            consumers[source].append(node.name)
+    category = {node.name: flops.category(node.op_type) for node in nodes}
+    reads = {name for name in producers if category[name] == "input"}
+    inputs = _reach(reads, producers, avoid=in_model)
+    updates = {
+        name
+        for name in producers.keys() - gradients - in_model
+        if category[name] == "optimizer" or _in_scope(name, optimizers)
+    }
+    before_gradients = _reach(gradients, producers)
+    after_gradients = _reach(gradients, consumers, avoid=in_model)
+    backward = gradients | (after_gradients & before_gradients) - updates
+    backward |= _unnamed_gradients(nodes, backward, updates, in_model, consumers)
+    optimizer = (updates | after_gradients) - backward
+    if gradients or in_model:
+        products = {name for name in producers if category[name] in PRODUCT_CATEGORIES}
+        losses = {
+            name for name in producers if category[name] == "loss" or _LOSS_SCOPE.search(name)
+        }
+        forward = before_gradients | _reach((in_model | products | losses) - optimizer, producers)
+    else:
+        forward = set(producers)
+    ranked = {"forward": forward, "input": inputs, "optimizer": optimizer, "backward": backward}
+    phase = dict.fromkeys(producers, "other")
+    for name, members in ranked.items():
+        phase.update(dict.fromkeys(members & producers.keys(), name))
+    return phase
+
+
+def _in_scope(name: str, scopes: Collection[str]) -> bool:
+    return any(
+        segment.rstrip("_0123456789") in scopes or segment in scopes for segment in scope_of(name)
+    )
+
+
+def _unnamed_gradients(
+    nodes: Sequence[Node],
+    backward: set[str],
+    updates: set[str],
+    in_model: set[str],
+    consumers: Edges,
+) -> set[str]:
+    """A tape leaves no scope on sums of gradients, nor on what a custom gradient computes anew."""
+    found, during = set(), []
+    started = False
+    for node in nodes:
+        started = node.name in backward or (started and node.name not in updates)
+        if node.name in backward or node.name in updates or node.name in in_model:
+            continue
+        if node.op_type == "AddN" and all(
+            name in backward or name in found for name in node.inputs
+        ):
+            found.add(node.name)
+        elif started:
+            during.append(node.name)
+    for name in reversed(during):
+        users = consumers.get(name, ())
+        if users and all(user in backward or user in found for user in users):
+            found.add(name)
+    return found
+
+
+def _reach(starts: Iterable[str], edges: Edges, avoid: Collection[str] = ()) -> set[str]:
+    """`starts`, and everything that the edges lead to from them."""
+    reached = set(starts)
+    frontier = list(reached)
+    while frontier:
+        for name in edges.get(frontier.pop(), ()):
+            if name not in reached and name not in avoid:
+                reached.add(name)
+                frontier.append(name)
+    return reached

@@ -1,0 +1,48 @@
+"""Counts a step from its graph. docs/design.md explains the method."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfhooks_profile.capture.graph.flatten import flatten
+from tfhooks_profile.capture.graph.function import Function
+from tfhooks_profile.capture.graph.interpreter import Interpreter
+from tfhooks_profile.capture.graph.kernel import stand_in
+from tfhooks_profile.capture.graph.liveness import live
+from tfhooks_profile.capture.graph.site import Site
+from tfhooks_profile.capture.graph.state import Resource
+from tfhooks_profile.capture.graph.values import Evaluator, Origin, Value, refuse, unknowable
+from tfhooks_profile.observation import Tensor, Work
+
+
+def count_call(
+    node_def: Any,
+    graph: Any,
+    inputs: Sequence[Tensor],
+    name: str,
+    used: Collection[int] | None = None,
+) -> Work:
+    """One execution of a call, a While or an If, from its input shapes alone.
+
+    `graph` holds its functions. `used` lists the outputs that anything reads, if not all.
+    """
+    scratch = tf.Graph()
+    tensors = [stand_in(scratch, tensor) for tensor in inputs]
+    operation = scratch.create_op(node_def.op, tensors, attrs=dict(node_def.attr))
+    described = [pair for pair in zip(tensors, inputs, strict=True) if pair[1].value is None]
+    function = Function(
+        graph, scratch.get_operations(), [tensor for tensor, _ in described], operation.outputs
+    )
+    function.instructions[-1].name = name
+    root = Site(live(function, frozenset(range(len(operation.outputs)) if used is None else used)))
+    interpreter = Interpreter(root, Evaluator(Origin.SHAPES, eager=False))
+    interpreter.run([_argument(tensor) for _, tensor in described])
+    return flatten(root)
+
+
+def _argument(tensor: Tensor) -> Value:
+    value = unknowable(tensor)
+    if tensor.dtype == "resource":
+        value.content = Resource(id(value), refuse, refuse)
+    return value

@@ -1,0 +1,148 @@
+"""One call of a function: its arguments, the batches it will read, and the variables it sees."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfhooks_profile.capture import private
+from tfhooks_profile.capture.graph import batches, state
+from tfhooks_profile.capture.graph.batches import ReadAhead
+from tfhooks_profile.capture.graph.function import Function
+from tfhooks_profile.capture.graph.interpreter import Interpreter
+from tfhooks_profile.capture.graph.kernel import Kernel
+from tfhooks_profile.capture.graph.liveness import live
+from tfhooks_profile.capture.graph.site import Site
+from tfhooks_profile.capture.graph.state import RESOURCE, Batch, Resource
+from tfhooks_profile.capture.graph.values import (
+    Evaluator,
+    Origin,
+    Unknowable,
+    Value,
+    known,
+    refuse,
+    unknowable,
+)
+from tfhooks_profile.observation import Tensor
+
+
+def describe(tensor: Any) -> Tensor:
+    return Tensor(tensor.dtype.name, private.eager_shape(tensor))
+
+
+class Call:
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        """An argument is an eager tensor, or a `Tensor` where only its shape is known."""
+        self.arguments = arguments
+        self.ahead: dict[int, ReadAhead] = {}
+        self.scalars: dict[int, Any] = {}
+        """Values of scalar variables before the call, by their position among the arguments."""
+        self.started = False
+        """From now on, the variables no longer hold what the call saw."""
+        self._all_read = False
+        self._bytes_read = 0
+
+    def read_ahead(
+        self,
+        function: Function,
+        settings: Collection[int],
+        timed: Callable[[Callable[[], None]], None],
+    ) -> None:
+        """Takes the batches that the call is certain to read; `give_back` must follow.
+
+        This walk skips the step's writes, so it trusts only the variables in `settings`.
+        """
+        program = live(function, frozenset(), reads_only=True)
+        if not program.steps or function.manages_iterators:
+            return
+
+        def pull(handle: Any, kernel: Kernel) -> Batch:
+            key = private.tensor_id(handle)
+            if self._bytes_read > batches.MAX_BYTES:
+                raise Unknowable
+            if key not in self.ahead:
+                self.ahead[key] = ReadAhead.begin(handle, kernel)
+            ahead = self.ahead[key]
+            if not ahead.ended:
+                timed(ahead.read)
+                self._bytes_read += ahead.bytes
+            return None if ahead.ended else _batch(ahead.batches[-1])
+
+        values = self._values(pull)
+        for value in values:
+            if value.content and value.content.key not in settings:
+                value.content.read_scalar = refuse
+        interpreter = Interpreter(Site(program), Evaluator(Origin.BATCH), give_up=True)
+        self._all_read = interpreter.run(values)
+
+    def give_back(self) -> Sequence[Any]:
+        """The arguments for the real call."""
+        if not self.ahead:
+            return self.arguments
+        substitutes = {
+            key: ahead.give_back(and_the_rest=not self._all_read)
+            for key, ahead in self.ahead.items()
+        }
+        return [substitutes.get(private.tensor_id(tensor), tensor) for tensor in self.arguments]
+
+    def signature(self) -> Hashable:
+        """Equal for calls that differ in nothing but contents."""
+        return tuple([self._signature(tensor) for tensor in self.arguments])
+
+    def keep_scalars(self, wanted: dict[int, str]) -> None:
+        for position, dtype in wanted.items():
+            self._scalar(position, dtype)
+
+    def values(self) -> list[Value]:
+        cursors: dict[int, Iterator[Sequence[Any]]] = {
+            key: iter(ahead.batches) for key, ahead in self.ahead.items()
+        }
+
+        def replay(handle: Any, _: Kernel) -> Batch:
+            key = private.tensor_id(handle)
+            batch = next(cursors.get(key, iter(())), None)
+            if batch is None and not (key in self.ahead and self.ahead[key].ended):
+                raise Unknowable
+            return None if batch is None else _batch(batch)
+
+        return self._values(replay)
+
+    def _values(self, next_batch: Callable[[Any, Kernel], Batch]) -> list[Value]:
+        handles: dict[int, Value] = {}
+
+        def value(position: int, argument: Any) -> Value:
+            if isinstance(argument, Tensor):
+                return unknowable(argument)
+            if argument.dtype != tf.resource:
+                return known(argument, describe(argument), Origin.BATCH)
+            key = private.tensor_id(argument)
+            if key not in handles:
+                handles[key] = known(argument, RESOURCE, Origin.WEIGHTS)
+                handles[key].content = Resource(
+                    key,
+                    lambda dtype: self._scalar(position, dtype),
+                    lambda kernel: next_batch(argument, kernel),
+                    is_iterator=key in self.ahead,
+                )
+            return handles[key]
+
+        return [value(position, argument) for position, argument in enumerate(self.arguments)]
+
+    def _scalar(self, position: int, dtype: str) -> Any:
+        if position not in self.scalars:
+            if self.started:
+                raise Unknowable
+            self.scalars[position] = state.read_now(self.arguments[position], dtype)
+        return self.scalars[position]
+
+    def _signature(self, tensor: Any) -> Hashable:
+        if tensor.dtype is not tf.resource:
+            return describe(tensor)
+        key = private.tensor_id(tensor)
+        if (ahead := self.ahead.get(key)) is None:
+            return key
+        return ahead.ended, tuple(tuple(map(describe, batch)) for batch in ahead.batches)
+
+
+def _batch(tensors: Sequence[Any]) -> list[Value]:
+    return [known(tensor, describe(tensor), Origin.BATCH) for tensor in tensors]

@@ -1,0 +1,158 @@
+"""Counts the calls of one function, doing as little as it can on the training thread."""
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfhooks_profile import flops, names
+from tfhooks_profile.capture import private
+from tfhooks_profile.capture.graph.call import Call
+from tfhooks_profile.capture.graph.flatten import flatten
+from tfhooks_profile.capture.graph.function import Function, is_compiled
+from tfhooks_profile.capture.graph.interpreter import Finished, Interpreter
+from tfhooks_profile.capture.graph.liveness import live
+from tfhooks_profile.capture.graph.sightings import Sightings
+from tfhooks_profile.capture.graph.site import Site
+from tfhooks_profile.capture.graph.state import Resource
+from tfhooks_profile.capture.graph.values import Evaluator, Origin
+from tfhooks_profile.observation import Work
+from tfhooks_profile.profile import Uncounted
+
+CACHED_SHAPES = 8
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Where a call stands in the user's step."""
+
+    scope: str = ""
+    """The name scopes open around it."""
+    steps: int = 1
+    """Above 1, it runs up to that many steps, of which the last is counted."""
+    batches_as_arguments: bool = False
+    """The steps' batches are its first arguments, and are not read from an iterator."""
+
+
+@dataclass(frozen=True)
+class Count:
+    work: Work
+    step: int = 1
+    """Which of the call's steps was counted, from 1."""
+
+
+@dataclass
+class _Walk:
+    interpreter: Interpreter
+    asked: set[Origin]
+    framing: Framing
+    step: int = 0
+    earlier: frozenset[str] = frozenset()
+
+    def count(self) -> Count:
+        work = flatten(self.interpreter.root, self.framing.scope, self.earlier)
+        return Count(work, max(self.step, 1))
+
+
+class Counter:
+    def __init__(self, runtime_function: Any) -> None:
+        self.function = Function.of(runtime_function)
+        results = len(runtime_function.cached_definition.signature.output_arg)
+        self._program = live(self.function, frozenset(range(results)))
+        self._compiled = is_compiled(runtime_function)
+        self._inputs = len(runtime_function.graph.inputs) - len(runtime_function.graph.captures)
+        self._settled: OrderedDict[Hashable, Count] = OrderedDict()
+        self._needs_weights: bool | None = None
+        self._scalars: dict[int, str] = {}
+
+    def before(self, call: Call, framing: Framing) -> Callable[[Sightings | None], Count]:
+        """Does what needs the variables as they are now. The rest waits in what it returns."""
+        key = (call.signature(), framing, flops.revision())
+        if (settled := self._settled.get(key)) is not None:
+            self._settled.move_to_end(key)
+            return lambda _: settled
+        walk = None
+        if self._needs_weights is not False:
+            walk = self._walk(call, framing, Origin.WEIGHTS)
+            self._needs_weights = Origin.WEIGHTS in walk.asked
+            self._scalars |= {at: tensor.dtype.name for at, tensor in call.scalars.items()}
+        call.keep_scalars(self._scalars)
+        call.started = True
+        return functools.partial(self._after, call, framing, key, walk)
+
+    def now(self, call: Call) -> Work:
+        """The count of a call that is not going to run."""
+        return self._walk(call, Framing(), Origin.WEIGHTS).count().work
+
+    def _after(
+        self,
+        call: Call,
+        framing: Framing,
+        key: Hashable,
+        walk: _Walk | None,
+        sightings: Sightings | None,
+    ) -> Count:
+        if walk is None:
+            walk = self._walk(call, framing, Origin.BATCH)
+            if walk.interpreter.undecided or Origin.WEIGHTS in walk.asked:
+                self._needs_weights = None
+        if walk.asked <= {Origin.SHAPES}:
+            self._settled[key] = count = walk.count()
+            if len(self._settled) > CACHED_SHAPES:
+                self._settled.popitem(last=False)
+            return count
+        if sightings is None or framing.steps > 1:
+            return walk.count()
+        contradicted = sightings.contradicted(walk.interpreter.root)
+        if walk.interpreter.undecided or contradicted:
+            guided = self._walk(call, framing, Origin.BATCH, sightings)
+            if _is_certain(guided.interpreter, sightings):
+                return guided.count()
+        if walk.interpreter.undecided or not contradicted:
+            return walk.count()
+        return _flagged(walk.count(), contradicted[0], sightings)
+
+    def _walk(
+        self, call: Call, framing: Framing, reach: Origin, sightings: Sightings | None = None
+    ) -> _Walk:
+        root, evaluator = Site(self._program, compiled=self._compiled), Evaluator(reach)
+        iterators: list[Resource] = []
+
+        def on_batch(iterator: Resource, seen: bool) -> None:
+            iterators.append(iterator)
+            if iterator is not iterators[0]:
+                return
+            if walk.step and not seen and iterator.is_iterator:
+                raise Finished
+            walk.step += 1
+            walk.earlier |= root.forget()
+
+        by_batch = framing.steps > 1 and not framing.batches_as_arguments
+        interpreter = Interpreter(
+            root, evaluator, sightings=sightings, on_batch=on_batch if by_batch else None
+        )
+        walk = _Walk(interpreter, evaluator.asked, framing)
+        with private.eager_mode(), private.hidden_from_tapes():
+            interpreter.run(call.values())
+        if framing.steps > 1 and framing.batches_as_arguments:
+            last_batch = range(self._inputs - self._inputs // framing.steps, self._inputs)
+            walk.step, walk.earlier = framing.steps, frozenset(root.forget_before(last_batch))
+        return walk
+
+
+def _is_certain(guided: Interpreter, sightings: Sightings) -> bool:
+    """Totals from a trace settle the count unless shapes could depend on the order of outcomes."""
+    if guided.undecided or sightings.contradicted(guided.root):
+        return False
+    tallies = (tally for site in guided.root.below() for tally in site.tallies)
+    return not guided.order_guessed or all(len(tally.runs) <= 1 for tally in tallies)
+
+
+def _flagged(count: Count, site: Site, sightings: Sightings) -> Count:
+    reason = (
+        f"the real step ran it {sightings.passes(site):,} times, but our replay {site.passes:,}"
+    )
+    name = names.display(site.prefix.removesuffix(names.BOUNDARY))
+    gap = Uncounted(name=name, op_type="While" if name.endswith("body") else "If", reason=reason)
+    return replace(count, work=replace(count.work, gaps=(*count.work.gaps, gap)))

@@ -1,0 +1,114 @@
+"""Turns a tree of tallies into the flat graph of a step."""
+
+from dataclasses import dataclass, field, replace
+
+from tfhooks_profile import names
+from tfhooks_profile.capture.graph.function import Function, Instruction
+from tfhooks_profile.capture.graph.site import Site, Tally
+from tfhooks_profile.observation import Node, Run, Work
+from tfhooks_profile.profile import Loop, Uncounted
+
+Producers = set[str]
+
+
+@dataclass(frozen=True)
+class _Place:
+    prefix: str
+    """Of shown names: the site's own, unless a gradient call has borrowed its forward scope."""
+    loop: str | None = None
+    device: str = ""
+
+
+@dataclass
+class _Flat:
+    nodes: list[tuple[Node, list[Producers]]] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)
+    gaps: list[Uncounted] = field(default_factory=list)
+    taken: set[str] = field(default_factory=set)
+
+    def name(self, place: _Place, instruction: Instruction) -> str:
+        name = names.unique(names.display(place.prefix + instruction.name), self.taken)
+        self.taken.add(name)
+        return name
+
+
+def flatten(root: Site, scope: str = "", earlier: frozenset[str] = frozenset()) -> Work:
+    flat = _Flat()
+    _visit(root, [], _Place(scope), flat)
+    # A loop's back edges are known only once its body has been visited.
+    nodes = tuple(
+        replace(node, inputs=tuple(dict.fromkeys(n for each in inputs for n in sorted(each))))
+        for node, inputs in flat.nodes
+    )
+    return Work(
+        nodes,
+        tuple(flat.loops),
+        tuple(flat.gaps),
+        compiled=any(site.compiled for site in root.below()),
+        earlier=earlier - {node.runtime_name for node in nodes},
+    )
+
+
+def _visit(site: Site, arguments: list[Producers], place: _Place, flat: _Flat) -> list[Producers]:
+    function = site.program.function
+    producers = dict(enumerate(arguments[: function.parameters]))
+    for tally in site.tallies:
+        instruction = tally.step.instruction
+        inputs = [producers.get(slot, set()) for slot in instruction.inputs]
+        if tally.children:
+            outputs = _visit_inside(tally, inputs, function, place, flat)
+            producers.update(zip(instruction.outputs, outputs, strict=False))
+        elif tally.runs:
+            node = Node(
+                name=flat.name(place, instruction),
+                runtime_name=site.prefix + instruction.name,
+                op_type=instruction.kernel.op_type,
+                runs=tuple(Run(*shapes, count) for shapes, count in tally.runs.items()),
+                device=instruction.device or place.device,
+                attrs=instruction.kernel.attrs,
+                loop=place.loop,
+                variables=tuple(tally.variables),
+            )
+            flat.nodes.append((node, inputs))
+            producers.update((slot, {node.name}) for slot in instruction.outputs)
+    return [producers.get(slot, set()) for slot in function.results]
+
+
+def _visit_inside(
+    tally: Tally, inputs: list[Producers], caller: Function, place: _Place, flat: _Flat
+) -> list[Producers]:
+    instruction, children = tally.step.instruction, tally.children
+    place = replace(place, device=instruction.device or place.device)
+    if "" in children:
+        inside = replace(place, prefix=f"{place.prefix}{_call_scope(instruction, caller)}/")
+        return _visit(children[""], inputs, inside, flat)
+    name = flat.name(place, instruction)
+    if tally.gap:
+        flat.gaps.append(Uncounted(name=name, op_type=instruction.kernel.op_type, reason=tally.gap))
+    if "body" in children:
+        inputs = [set(each) for each in inputs]
+        if children["cond"].passes and not children["body"].spans_steps:
+            flat.loops.append(
+                Loop(name=name, iterations=children["body"].passes, parent=place.loop)
+            )
+            place = replace(place, loop=name)
+        outputs = inputs
+    else:
+        outputs, inputs = [set() for _ in instruction.outputs], inputs[1:]
+    for role, child in children.items():
+        prefix = f"{place.prefix}{instruction.name}/{role}{names.BOUNDARY}"
+        results = _visit(child, inputs, replace(place, prefix=prefix), flat)
+        if role != "cond":
+            for output, result in zip(outputs, results, strict=False):
+                output.update(result)
+    return outputs
+
+
+def _call_scope(call: Instruction, caller: Function) -> str:
+    """A tape calls a function's gradient outside any scope, so that takes the forward call's."""
+    if "__backward_" in call.callees[""].name and "gradient" not in call.name:
+        for slot in call.inputs:
+            source = caller.producers[slot]
+            if source and "" in source.callees and "__forward_" in source.callees[""].name:
+                return f"gradient_tape/{source.name}"
+    return call.name

@@ -1,0 +1,187 @@
+"""A traced graph, read once into a form that is quick to walk many times."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from tfhooks_profile.capture import private
+from tfhooks_profile.capture.graph.kernel import Kernel, PartialShape, kernel_of, partial_shape
+from tfhooks_profile.capture.graph.values import Origin, Value, known
+from tfhooks_profile.names import short_device
+from tfhooks_profile.observation import Tensor
+
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+LOOPS = frozenset({"While", "StatelessWhile"})
+CHOICES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+BATCH_READS = frozenset({"IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional"})
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    operation: Any
+    name: str
+    kernel: Kernel
+    device: str
+    inputs: tuple[int, ...]
+    """Slots of the function, as are `outputs`."""
+    outputs: range
+    shapes: tuple[PartialShape, ...]
+    """What the graph knows of the outputs."""
+    after: tuple["Instruction", ...] = ()
+    callees: dict[str, "Function"] = field(default_factory=dict)
+    """By role, named as in a lowered op: `body`, `cond`, `then`, `else`, `branch0`, or empty."""
+    compiled: bool = False
+
+
+class Function:
+    """Every tensor has a slot; the parameters have the first ones."""
+
+    def __init__(
+        self,
+        graph: Any,
+        operations: Iterable[Any],
+        parameters: Sequence[Any],
+        results: Sequence[Any],
+        name: str = "",
+    ) -> None:
+        self.name = name
+        self.parameters = len(parameters)
+        self.instructions: list[Instruction] = []
+        self.producers: list[Instruction | None] = [None] * len(parameters)
+        self.programs: dict[Any, Any] = {}
+        """A cache for `liveness`."""
+        self._constants: dict[int, Any] = {}
+        slots = {tensor.name: slot for slot, tensor in enumerate(parameters)}
+        by_name: dict[str, Instruction] = {}
+        library: dict[str, Function | None] = {}
+        for operation in _in_order(operations):
+            outputs = operation.outputs
+            if outputs and outputs[0].name in slots:
+                continue
+            first = len(self.producers)
+            slots.update((output.name, first + index) for index, output in enumerate(outputs))
+            if operation.type == "Const":
+                self._constants[first] = operation
+                self.producers.append(None)
+                continue
+            instruction = _instruction(operation, slots, range(first, first + len(outputs)))
+            waits = (by_name.get(other.name) for other in operation.control_inputs)
+            instruction.after = tuple(filter(None, waits))
+            instruction.callees = _callees(instruction.kernel, graph, library)
+            by_name[instruction.name] = instruction
+            self.instructions.append(instruction)
+            self.producers.extend([instruction] * len(outputs))
+        self.results = tuple(slots[tensor.name] for tensor in results)
+
+    @classmethod
+    def of(cls, runtime_function: Any) -> "Function":
+        graph = runtime_function.graph
+        name = runtime_function.name.decode()
+        return cls(graph, graph.get_operations(), graph.inputs, graph.outputs, name)
+
+    @cached_property
+    def blank_slots(self) -> list[Any]:
+        slots: list[Value | None] = [None] * len(self.producers)
+        for slot, operation in self._constants.items():
+            slots[slot] = _constant(operation)
+        return slots
+
+    @cached_property
+    def constant_slots(self) -> frozenset[int]:
+        return frozenset(self._constants)
+
+    @cached_property
+    def has_control_flow(self) -> bool:
+        return any(
+            role or callee.has_control_flow
+            for instruction in self.instructions
+            for role, callee in instruction.callees.items()
+        )
+
+    @cached_property
+    def manages_iterators(self) -> bool:
+        """It makes, saves or restores an iterator, so it must be given the real ones."""
+        return any(
+            (
+                "Iterator" in instruction.kernel.op_type
+                and instruction.kernel.op_type not in BATCH_READS
+            )
+            or any(callee.manages_iterators for callee in instruction.callees.values())
+            for instruction in self.instructions
+        )
+
+
+def is_compiled(runtime_function: Any) -> bool:
+    attrs = runtime_function.cached_definition.attr
+    return "_XlaMustCompile" in attrs and bool(attrs["_XlaMustCompile"].b)
+
+
+def _in_order(operations: Iterable[Any]) -> list[Any]:
+    """Creation order, except that an input rewired to a later op brings that op forward."""
+    pending = {operation.name: operation for operation in operations}
+    ordered = []
+    for name in list(pending):
+        stack = [(pending.pop(name), False)] if name in pending else []
+        while stack:
+            operation, ready = stack.pop()
+            if ready:
+                ordered.append(operation)
+                continue
+            stack.append((operation, True))
+            for tensor in operation.inputs:
+                if (producer := pending.pop(tensor.op.name, None)) is not None:
+                    stack.append((producer, False))
+    return ordered
+
+
+def _instruction(operation: Any, slots: dict[str, int], outputs: range) -> Instruction:
+    node_def = operation.node_def
+    return Instruction(
+        operation,
+        operation.name,
+        kernel_of(operation, node_def),
+        short_device(node_def.device) if node_def.device else "",
+        tuple(slots[tensor.name] for tensor in operation.inputs),
+        outputs,
+        tuple(map(partial_shape, operation.outputs)),
+        compiled="_XlaMustCompile" in node_def.attr and node_def.attr["_XlaMustCompile"].b,
+    )
+
+
+def _callees(
+    kernel: Kernel, graph: Any, library: dict[str, Function | None]
+) -> dict[str, Function]:
+    """Empty for an ordinary op, and where a function is out of reach: the op is then uncounted."""
+    if kernel.op_type not in CALLS | LOOPS | CHOICES:
+        return {}
+    names = {}
+    for attr, functions in kernel.functions.items():
+        if attr == "branches":
+            names |= {f"branch{index}": name for index, name in enumerate(functions)}
+        else:
+            names["" if attr == "f" else attr.removesuffix("_branch")] = functions[0]
+    callees = {}
+    for role, name in names.items():
+        if name not in library:
+            found = private.library_function(graph, name)
+            library[name] = Function.of(found) if hasattr(found, "graph") else None
+        if (callee := library[name]) is None:
+            return {}
+        callees[role] = callee
+    return callees
+
+
+def _constant(operation: Any) -> Value:
+    output = operation.outputs[0]
+    tensor = Tensor(output.dtype.name, tuple(output.shape))
+
+    def read(_: object = None) -> Any:
+        return tf.make_ndarray(operation.get_attr("value"))
+
+    value = Value(tensor, Origin.SHAPES, read)
+    if value.small and output.dtype.is_integer:
+        return known(read(), tensor)
+    return value

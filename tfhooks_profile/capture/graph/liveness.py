@@ -1,0 +1,96 @@
+"""Which ops a step's results depend on.
+
+A traced graph holds dead work: a Keras RNN calls its cell once to learn shapes, and a gradient
+loop computes a gradient for the data. So liveness follows function outputs and loop variables.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tfhooks_profile import flops
+from tfhooks_profile.capture.graph.function import BATCH_READS, CALLS, LOOPS, Function, Instruction
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A live instruction."""
+
+    instruction: Instruction
+    used: tuple[int, ...]
+    """Positions of the outputs that something live reads."""
+    programs: dict[str, "Program"]
+    """The live part of each of its functions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    function: Function
+    steps: tuple[Step, ...]
+    parameters: frozenset[int]
+    has_effect: bool
+
+    @cached_property
+    def only_checks(self) -> bool:
+        """It neither computes nor changes anything, as the branches around an assertion."""
+        return all(
+            step.instruction.kernel.op_type == "Assert"
+            or (
+                flops.is_free(step.instruction.kernel.op_type)
+                and not step.instruction.kernel.has_effect
+            )
+            for step in self.steps
+        )
+
+
+def live(function: Function, wanted: frozenset[int], *, reads_only: bool = False) -> Program:
+    """The ops behind the `wanted` results and all effects, or behind the batch reads alone."""
+    key = (wanted, reads_only)
+    if key not in function.programs:
+        function.programs[key] = _sweep(function, wanted, reads_only)
+    program: Program = function.programs[key]
+    return program
+
+
+def _sweep(function: Function, wanted: frozenset[int], reads_only: bool) -> Program:
+    needed = {function.results[position] for position in wanted}
+    awaited: set[Instruction] = set()
+    steps, any_effect = [], False
+    for instruction in reversed(function.instructions):
+        used = tuple(index for index, slot in enumerate(instruction.outputs) if slot in needed)
+        programs, inputs = _inside(instruction, frozenset(used), reads_only)
+        if programs:
+            has_effect = any(program.has_effect for program in programs.values())
+        elif reads_only:
+            has_effect = instruction.kernel.op_type in BATCH_READS
+        else:
+            has_effect = instruction.kernel.has_effect
+        if used or has_effect or instruction in awaited:
+            any_effect |= has_effect
+            needed.update(inputs)
+            steps.append(Step(instruction, used, programs))
+            if not reads_only:
+                awaited.update(other for other in instruction.after if not other.callees)
+    parameters = frozenset(slot for slot in needed if slot < function.parameters)
+    return Program(function, tuple(reversed(steps)), parameters, any_effect)
+
+
+def _inside(
+    instruction: Instruction, used: frozenset[int], reads_only: bool
+) -> tuple[dict[str, Program], list[int]]:
+    """The live parts of an instruction's functions, and the input slots that they read."""
+    callees, inputs = instruction.callees, instruction.inputs
+    if not callees:
+        return {}, list(inputs)
+    if instruction.kernel.op_type in LOOPS:
+        cond = live(callees["cond"], frozenset({0}), reads_only=reads_only)
+        carried = used | cond.parameters
+        while (
+            not (body := live(callees["body"], carried, reads_only=reads_only)).parameters
+            <= carried
+        ):
+            carried |= body.parameters
+        return {"cond": cond, "body": body}, [inputs[position] for position in carried]
+    programs = {role: live(callee, used, reads_only=reads_only) for role, callee in callees.items()}
+    selectors = 0 if instruction.kernel.op_type in CALLS else 1
+    read = {position for program in programs.values() for position in program.parameters}
+    return programs, [*inputs[:selectors], *(inputs[selectors + position] for position in read)]

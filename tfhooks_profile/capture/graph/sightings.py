@@ -1,0 +1,42 @@
+"""How often a trace saw each loop body and branch, for decisions that cannot be replayed."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from tfhooks_profile import names
+from tfhooks_profile.capture.graph.site import Site
+from tfhooks_profile.observation import Trace
+
+_SERIAL = re.compile(r"/_\d+$")
+_PIVOTS = {"then": "pivot_t", "else": "pivot_f"}
+
+
+class Sightings:
+    def __init__(self, trace: Trace) -> None:
+        self._events: Counter[str] = Counter()
+        counts = np.bincount(trace.label, minlength=len(trace.labels)).tolist()
+        for label, count in zip(trace.labels, counts, strict=True):
+            # One execution can start any number of kernels on an accelerator.
+            if label.launch or "CPU" in label.device:
+                name = _SERIAL.sub("", names.canonical(label.name))
+                self._events[name] = max(self._events[name], count)
+
+    def passes(self, site: Site) -> int:
+        """0 also where the trace does not show the site's ops, as under XLA."""
+        owner, _, role = site.prefix.removesuffix(names.BOUNDARY).rpartition("/")
+        witnesses = [site.prefix + step.instruction.name for step in site.program.steps]
+        if role in _PIVOTS:
+            witnesses.append(f"{owner}/{_PIVOTS[role]}")
+        return max((self._events[name] for name in witnesses), default=0)
+
+    def contradicted(self, root: Site) -> list[Site]:
+        """The loop bodies and branches that the real step ran another number of times."""
+        return [
+            site
+            for site in root.below()
+            if site.prefix.endswith(names.BOUNDARY)
+            and not (site.compiled or site.program.only_checks)
+            and self.passes(site) not in (0, site.passes)
+        ]

@@ -1,0 +1,76 @@
+"""The tally of a function at one place in a step's tree of calls, loops and branches."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tfhooks_profile.capture.graph.liveness import Program, Step
+from tfhooks_profile.names import BOUNDARY
+from tfhooks_profile.observation import Tensor
+
+Tensors = tuple[Tensor, ...]
+
+
+class Tally:
+    """What one live op did at one site."""
+
+    __slots__ = ("children", "gap", "outputs", "runs", "step", "variables")
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.runs: Counter[tuple[Tensors, Tensors]] = Counter()
+        self.outputs: dict[Tensors, Tensors | None] = {}
+        """Output shapes by input shapes; None where those do not settle them."""
+        self.variables: set[int] = set()
+        self.children: dict[str, Site] = {}
+        self.gap = ""
+
+
+class Site:
+    def __init__(self, program: Program, prefix: str = "", *, compiled: bool = False) -> None:
+        self.program = program
+        self.prefix = prefix
+        """Of the canonical names of its ops."""
+        self.compiled = compiled
+        self.tallies = [Tally(step) for step in program.steps]
+        self.passes = 0
+        self.spans_steps = False
+        """Part of the loop over steps, where one execution runs several."""
+
+    def child(self, tally: Tally, role: str) -> "Site":
+        if role not in tally.children:
+            instruction = tally.step.instruction
+            tally.children[role] = Site(
+                tally.step.programs[role],
+                f"{self.prefix}{instruction.name}/{role}{BOUNDARY if role else ''}",
+                compiled=self.compiled or instruction.compiled,
+            )
+        return tally.children[role]
+
+    def below(self) -> Iterator["Site"]:
+        """This site and all inside it."""
+        yield self
+        for tally in self.tallies:
+            for child in tally.children.values():
+                yield from child.below()
+
+    def forget(self, stop: int | None = None) -> set[str]:
+        """Clears the tallies up to `stop`, and returns the runtime names of what they held."""
+        names = set()
+        for tally in self.tallies[:stop]:
+            if tally.runs:
+                names.add(self.prefix + tally.step.instruction.name)
+            tally.runs.clear()
+            tally.gap = ""
+            for child in tally.children.values():
+                child.passes = 0
+                names |= child.forget()
+        return names
+
+    def forget_before(self, parameters: range) -> set[str]:
+        """Clears the tallies before the first op that reads one of `parameters`."""
+        readers = (
+            index
+            for index, tally in enumerate(self.tallies)
+            if any(slot in parameters for slot in tally.step.instruction.inputs)
+        )
+        return self.forget(next(readers, 0))
