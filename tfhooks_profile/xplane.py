@@ -19,10 +19,12 @@ STEP_EVENT = "tfhooks_profile/step"
 OWN_WORK_EVENT = "tfhooks_profile/own_work"
 
 HOST_PLANE = "/host:CPU"
+METADATA_PLANE = "/host:metadata"
 GPU_PLANE_PREFIX = "/device:GPU:"
 STREAM_LINE_PREFIX = "Stream #"
 STEP_LINE = 1
 """The id of the host line that holds the step. Lines that we add follow it; threads have hashes."""
+HLO_STAT = "Hlo Proto"
 GROUP_STAT = "group_id"
 """XProf takes the events that have this stat to be those of a step."""
 LABEL_STAT = "tfhooks_label"

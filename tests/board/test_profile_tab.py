@@ -97,3 +97,9 @@ def test_a_thinned_trace_takes_xprofs_caches_with_it(new_run):
     assert len(list(run.path.glob("plugins/profile/*/*"))) > 2
     run.write(loop_capture(3))
     assert run.traces() == ["step-000000003"]
+
+
+@pytest.mark.parametrize(("mode", "shown"), [("train", "true"), ("predict", "false")])
+def test_training_is_shown_as_training(run, mode, shown):
+    run.write(loop_capture(mode=mode))
+    assert tool(run, "overview_page")[2]["p"]["is_training"] == shown

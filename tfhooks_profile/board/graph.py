@@ -109,7 +109,8 @@ def _attributes(
     node = node_def_pb2.NodeDef()
     node.attr[f"FLOPs{suffix}"].s = flops.encode()
     node.attr[f"executions{suffix}"].i = executions
-    for shape in shapes:
+    # This labels the node's edges, and a `Work` does not say which output an edge carries.
+    for shape in shapes[:1] if len(set(shapes)) == 1 else ():
         added = node.attr["_output_shapes"].list.shape.add(unknown_rank=shape is None)
         for size in shape or ():
             added.dim.add(size=size)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfhooks_profile import files, xplane
 from tfhooks_profile.analysis.result import Capture
+from tfhooks_profile.board.training_mark import mark_as_training
 from tfhooks_profile.lanes import pack_lanes
 from tfhooks_profile.observation import Trace
 from tfhooks_profile.xplane import Column, Plane
@@ -48,6 +49,8 @@ def annotated_xspace(capture: Capture, trace: Trace) -> bytes:
         plane = Plane(message)
         _describe_ops(plane, capture, trace)
         _mark_step(plane, line, capture, trace)
+    if capture.profile.mode == "train":
+        mark_as_training(space)
     return bytes(space.SerializeToString())
 
 
@@ -85,9 +88,11 @@ def _op_event_name(name: str, op_type: str) -> str:
 
 def _mark_step(plane: Plane, line: Any, capture: Capture, trace: Trace) -> None:
     last, count = capture.profile.step, capture.profile.steps_per_execution
-    name = f"step {last}" if count == 1 else f"{count} steps to step {last}"
-    stats = plane.encode_stats({**_IN_STEP, "step_name": str(last)})
-    kind, start, end = np.array([[plane.add_kind(name).id], [0], [trace.step_ns]], np.int64)
+    name = str(last) if count == 1 else f"{last} ({count} steps)"
+    stats = plane.encode_stats({**_IN_STEP, "step_name": name})
+    kind, start, end = np.array(
+        [[plane.add_kind(f"step {name}").id], [0], [trace.step_ns]], np.int64
+    )
     line.events.extend(xplane.encode_events(kind, start, end, stats))
 
 
@@ -133,5 +138,7 @@ def _add_lines(plane: Plane, trace: Trace, index: Column, title: str, *, on_gpu:
                 for event, i in zip(events, which[chosen].tolist(), strict=True)
             ]
         line = plane.message.lines.add(id=xplane.STEP_LINE + 1 + len(plane.message.lines))
-        line.name = f"{xplane.STREAM_LINE_PREFIX}{line.id}" if on_gpu else f"{title} {number + 1}"
+        line.name = (
+            f"{xplane.STREAM_LINE_PREFIX}{line.id}" if on_gpu else f"{title} lane {number + 1}"
+        )
         line.events.extend(events)
