@@ -6,7 +6,7 @@ from tfhooks_profile.board.tab.figures import Json, exact, summary
 from tfhooks_profile.profile import Profile
 from tfhooks_profile.report import units
 from tfhooks_profile.report.compare import Change, compare
-from tfhooks_profile.report.tree import Totals
+from tfhooks_profile.report.tree import Totals, known_sum
 
 _TOTALS = ("flops", "step_seconds", "flops_per_second", "peak_bytes")
 _COUNTED = ("flops", "flops_per_second")
@@ -19,9 +19,7 @@ def comparison_document(before: Profile, after: Profile) -> Json:
         name: _change(getattr(before, name), getattr(after, name), complete or name not in _COUNTED)
         for name in _TOTALS
     }
-    totals["parameters"] = _change(
-        *(sum(layer.parameters for layer in side.layers) for side in (before, after))
-    )
+    totals["parameters"] = _change(_parameters(before), _parameters(after))
     layers = sorted(comparison.layers, key=lambda c: (-abs(c.flops), -abs(c.seconds or 0)))
     return {
         "before": summary(before),
@@ -29,6 +27,10 @@ def comparison_document(before: Profile, after: Profile) -> Json:
         "totals": totals,
         "layers": [_layer(change) for change in layers],
     }
+
+
+def _parameters(profile: Profile) -> int | None:
+    return known_sum(layer.parameters for layer in profile.layers)
 
 
 def _layer(change: Change) -> Json:

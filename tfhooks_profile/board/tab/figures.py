@@ -55,7 +55,7 @@ def job(profiles: Sequence[Profile], missing: Sequence[str]) -> Json:
     whole = Job(profiles)
     in_step = len({profile.step for profile in profiles}) == 1
     times = [profile.step_seconds for profile in profiles if profile.step_seconds]
-    peak = _full_sum(profile.peak and profile.peak.flops_per_second for profile in profiles)
+    peak = _full_sum(each.peak.flops_per_second if each.peak else None for each in profiles)
     total = {
         "worker": None,
         "step": profiles[0].step if in_step else None,

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -106,7 +107,7 @@ class Library:
             else:
                 captures.append({**known, "name": stored.name})
         return {
-            "captures": sorted(captures[::-1], key=lambda capture: capture["step"]),
+            "captures": sorted(captures, key=itemgetter("step", "name")),
             "total": len(run.captures),
             "pending": pending,
             "unreadable": list(unreadable),

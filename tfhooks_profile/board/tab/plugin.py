@@ -1,9 +1,11 @@
 """The TensorBoard plugin. TensorBoard loads it at every start, so the rest loads on first use."""
 
+import contextlib
+import gc
 import json
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +79,7 @@ class FlopsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         return http_util.Respond(request, self._static_files[name], content_type)
 
     def _answering(self, question: _Question) -> Any:
+        @_without_collections()
         def serve(request: Request) -> Any:
             from tfhooks_profile.board.tab.library import NotListedError
             from tfhooks_profile.storage import ProfileError
@@ -92,6 +95,18 @@ class FlopsPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
             return http_util.Respond(request, text, "application/json", code=code)
 
         return Request.application(serve)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A large profile is a million new objects without a cycle, which would be searched often."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _log_directories(context: Any) -> dict[str, str | None]:

@@ -67,7 +67,7 @@ export function flame(actions) {
     bar.button = el(
       "button",
       {
-        class: `tone-${merged ? "other" : toneOf(node)} ${depth < shown.depth ? "above" : ""}`,
+        class: `tone-${toneOf(node)} ${merged || depth < shown.depth ? "pale" : ""}`,
         style: `left: ${left * 100}%; width: ${width * 100}%; --depth: ${depth}`,
         tabindex: node === shown && !merged ? 0 : -1,
         onclick,

@@ -13,9 +13,9 @@ const SCOPES = ["self", "total"];
 
 const flops = (value, marks) => flopsText(value, marks, format.short);
 const GROUPS = [
+  { field: "flops", title: "All FLOPs", tone: "layer", text: flops },
   { field: "forward", title: "Forward FLOPs", tone: "forward", text: flops },
   { field: "backward", title: "Backward FLOPs", tone: "backward", text: flops },
-  { field: "flops", title: "All FLOPs", tone: "layer", text: flops },
   { field: "seconds", title: "Time", tone: "layer", text: (value) => format.seconds(value) },
   { field: "bytes", title: "Memory", tone: "layer", text: (value) => format.size(value) },
   { field: "parameters", title: "Parameters", tone: "layer", text: (value) => format.short(value) },
@@ -93,7 +93,7 @@ export class Layers {
     this.#details,
     hint(
       "Self is a layer's own ops; total adds the layers inside it. Time is op time in the traced ",
-      "step, and memory is the bytes of op outputs. ≥ lower bound, ≈ estimate, – not measured.",
+      "step, and memory is the bytes of op outputs. ≥\u00a0lower bound, ≈\u00a0estimate, –\u00a0not measured.",
     ),
   );
 

@@ -11,6 +11,15 @@ export class Refusal extends Error {}
 const named = (runs, name) => runs.find((run) => run.name === name);
 const isTraining = (run) => /(^|\/)train(-[^/]*)?$/.test(run.name);
 
+async function outcome(request) {
+  try {
+    return { answer: await request(), refusal: "" };
+  } catch (error) {
+    if (error instanceof Refusal) return { answer: null, refusal: error.message };
+    throw error;
+  }
+}
+
 export class Page {
   #source;
   #view;
@@ -21,6 +30,7 @@ export class Page {
   #baseline = null;
   /** For each kind of answer in view, the answer and what was asked. */
   #held = {};
+  #awaited = new Map();
   /** Only the newest update may touch the view. */
   #turn = 0;
 
@@ -146,20 +156,17 @@ export class Page {
 
   /** Asks the source, unless the answer in view is to the same question. Throws once superseded. */
   async #ask(turn, kind, question, request) {
+    const key = JSON.stringify(question);
     const held = this.#held[kind];
-    let result = { ...held, isNew: false };
-    if (JSON.stringify(held?.question) !== JSON.stringify(question) || held.answer?.pending) {
-      result = { question, isNew: true, answer: null, refusal: "" };
-      try {
-        result.answer = await request();
-      } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
-        result.refusal = error.message;
-      }
+    const isNew = held?.key !== key || Boolean(held.answer?.pending);
+    // A poll must not ask again for a slow answer that is already on its way.
+    if (isNew && !this.#awaited.has(kind + key)) {
+      this.#awaited.set(kind + key, outcome(request).finally(() => this.#awaited.delete(kind + key)));
     }
+    const result = await (isNew ? this.#awaited.get(kind + key) : held);
     if (turn !== this.#turn) throw new Error("superseded");
-    this.#held[kind] = result;
-    return result;
+    this.#held[kind] = { ...result, question, key, isNew };
+    return this.#held[kind];
   }
 
   #showProblems() {

@@ -1,0 +1,157 @@
+"""The tab in a real TensorBoard, while its log directory changes."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.board.tab import samples
+from tests.board.tab.reading import ALONE, cells, fact, names, row, value
+from tests.board.tab.samples import CELL, recurrent, step_flops, store
+from tests.browser import screenshot, tensorboard
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    log_dir = tmp_path_factory.mktemp("served") / "logs"
+    with tensorboard(log_dir) as board:
+        yield log_dir, board.url + ALONE
+
+
+@pytest.fixture
+def log_dir(served):
+    shutil.rmtree(served[0], ignore_errors=True)
+    return served[0]
+
+
+@pytest.fixture
+def open_tab(served, visit):
+    return lambda: visit(served[1])
+
+
+def expect_flops(tab, length):
+    expect(tab.locator("#flops")).to_contain_text(f"{step_flops(length):,} FLOPs")
+
+
+def test_an_empty_directory_says_what_to_do_until_a_capture_arrives(log_dir, open_tab):
+    tab = open_tab()
+    expect(tab.locator("#empty")).to_contain_text("ProfilerCallback(log_dir)")
+    expect(tab.locator("#empty")).to_contain_text(str(log_dir))
+    screenshot(tab, "flops-empty")
+    store(log_dir, recurrent())
+    expect_flops(tab, 20)
+    expect(tab.locator("#empty")).to_be_hidden()
+
+
+def test_a_refresh_keeps_what_the_user_did(log_dir, open_tab):
+    filler = samples.large(300).ops
+    store(log_dir, samples.with_ops(recurrent(2, length=10), *filler))
+    tab = open_tab()
+    tab.get_by_role("button", name="Name").click()
+    row(tab, "encoder").get_by_text("encoder").click()
+    search = tab.get_by_role("searchbox")
+    search.fill("matmul")
+    row(tab, "layer_0").get_by_text("layer_0").click()
+    tab.locator("[role=treegrid]").press("End")
+    expect(fact(tab, "FLOPs")).to_have_text(f"{samples.HEAD * 2:,}")
+    row(tab, "while/MatMul").click()
+    search.focus()
+    place = """() => [
+      document.querySelector(".tree").scrollTop,
+      Math.round(document.querySelector("#active-row").getBoundingClientRect().top),
+      scrollY > 0,
+    ]"""
+    tab.evaluate("document.querySelector('#layers').scrollIntoView()")
+    before = tab.evaluate(place)
+    assert all(before)
+
+    store(log_dir, samples.with_ops(recurrent(3, length=30), *filler, notes=("Moves the rest.",)))
+    expect(fact(tab, "FLOPs")).to_have_text(f"{30 * CELL:,}")
+    expect(tab.locator("[data-series=flops] .point")).to_have_count(2)
+    assert tab.evaluate(place) == pytest.approx(before, abs=1)
+    expect(search).to_be_focused()
+    expect(search).to_have_value("matmul")
+    tab.locator("[role=treegrid]").press("Home")
+    expect(row(tab, "layer_0")).to_have_attribute("aria-expanded", "false")
+    search.fill("")
+    expect(row(tab, "encoder")).to_have_attribute("aria-expanded", "true")
+    expect(names(tab).nth(1)).to_have_text("(input)")
+
+
+def test_a_chosen_capture_and_baseline_stay_while_others_arrive(log_dir, open_tab):
+    store(log_dir, recurrent(2, length=2), recurrent(3, length=3))
+    store(log_dir, recurrent(9, length=9, mode="evaluate"))
+    tab = open_tab()
+    expect_flops(tab, 3)
+    expect(tab.locator("[data-series=flops] .point")).to_have_count(2)
+    tab.locator("[data-series=flops] .plot").click(position={"x": 65, "y": 60})
+    expect_flops(tab, 2)
+    tab.locator("#baseline-run").select_option("tfhooks/evaluate")
+    store(log_dir, recurrent(4, length=4))
+    store(log_dir / "earlier", recurrent())
+    expect(tab.locator("#run option")).to_have_count(3)
+    expect(tab.locator("[data-series=flops] .point")).to_have_count(3)
+    expect_flops(tab, 2)
+    expect(cells(tab, "compare", 0).last).to_contain_text(f"−{3 * 7 * CELL:,}")
+    tab.locator("#capture").select_option(label="Latest")
+    expect_flops(tab, 4)
+
+
+def test_a_slow_answer_is_asked_for_once_and_does_not_replace_a_later_choice(log_dir, open_tab):
+    store(log_dir, *(recurrent(step, length=step) for step in (2, 3, 4)))
+    tab, held = open_tab(), []
+    expect_flops(tab, 4)
+    tab.route("**/capture?*step-000000002", lambda route: held.append(route))
+    with tab.expect_request("**/capture?*step-000000002"):
+        tab.locator("#capture").select_option(label="Step 2")
+    with tab.expect_request_finished(lambda request: "/runs" in request.url):
+        pass
+    tab.wait_for_timeout(200)
+    assert len(held) == 1
+    tab.locator("#capture").select_option(label="Step 3")
+    expect_flops(tab, 3)
+    with tab.expect_request_finished(lambda request: request is held[0].request):
+        held[0].continue_()
+    tab.wait_for_timeout(200)
+    assert tab.locator("#shown").text_content() == "Step 3"
+
+
+def test_an_unreadable_file_is_named_while_the_others_show(log_dir, open_tab):
+    Path(store(log_dir, recurrent(1))).write_text("[]")
+    damaged = store(log_dir, recurrent(2, length=2), recurrent(3, length=3), recurrent(4))
+    Path(damaged).write_text("{")
+    tab = open_tab()
+    expect_flops(tab, 3)
+    expect(tab.locator("#problems li")).to_contain_text([damaged, "step-000000001"])
+    expect(cells(tab, "compare", 0).last).to_contain_text(f"+{3 * CELL:,}")
+    tab.locator("#capture").select_option(label="Step 4")
+    expect(tab.locator("#failure")).to_contain_text(f"choose another. {damaged}: cut short")
+    expect(value(tab, "flops")).to_be_hidden()
+    screenshot(tab, "flops-error")
+    tab.locator("#capture").select_option(label="Step 2")
+    expect_flops(tab, 2)
+    expect(tab.locator("#failure")).to_be_hidden()
+
+
+def test_the_page_says_when_tensorboard_is_gone_and_recovers(log_dir, open_tab):
+    store(log_dir, recurrent(2, length=2), recurrent(3, length=3))
+    tab = open_tab()
+    expect_flops(tab, 3)
+    tab.context.set_offline(True)
+    tab.locator("#capture").select_option(label="Step 2")
+    expect(tab.locator("#failure")).to_contain_text("TensorBoard does not answer")
+    tab.context.set_offline(False)
+    expect_flops(tab, 2)
+    expect(tab.locator("#failure")).to_be_hidden()
+
+
+def test_a_job_shows_each_worker_and_runs_names_stay_text(log_dir, open_tab):
+    folder = '<img src=x onerror="alert(1)"> a&b=c+d%20#層'
+    store(log_dir / folder, recurrent(worker="worker-0"), recurrent(length=5, worker="worker-1"))
+    tab = open_tab()
+    expect(cells(tab, "workers", 1)).to_contain_text(["worker-1", "2", f"{step_flops(5):,}"])
+    expect(cells(tab, "workers", 2)).to_contain_text([f"{step_flops(5) + step_flops(20):,}"])
+    tab.locator("#run").select_option(label=f"{folder}/tfhooks/train-worker-1")
+    expect_flops(tab, 5)
+    assert tab.locator("img").count() == 0

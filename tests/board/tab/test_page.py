@@ -1,0 +1,206 @@
+"""The page itself, in the HTML file, which needs no server."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.board.tab import samples
+from tests.board.tab.reading import brightness, cell, cells, fact, names, row, value
+from tests.board.tab.samples import CELL, HEAD, op, recurrent, step_flops, with_gap, with_ops
+from tests.browser import screenshot
+from tfhooks_profile import load_profiles
+from tfhooks_profile.profile import Op, Profile
+from tfhooks_profile.report.html import render
+
+
+@pytest.fixture
+def show(visit, tmp_path):
+    numbers = itertools.count()
+
+    def open_report(selected, *others, **options):
+        path = tmp_path / f"report-{next(numbers)}.html"
+        path.write_text(render([*others, selected], selected), encoding="ascii")
+        page = visit(path.as_uri(), **options)
+        expect(value(page, "flops")).to_be_visible()
+        return page
+
+    return open_report
+
+
+def test_the_file_shows_the_headline_and_the_loops_and_fetches_nothing(show):
+    page = show(recurrent(length=20))
+    flops = step_flops(20)
+    expect(page.locator(".tile .value")).to_have_text(
+        ["1.01 GFLOP", "20 ms", "50.4 GFLOP/s", "50.4%", "48 MiB", "Complete"]
+    )
+    expect(page.locator("#flops")).to_contain_text(f"{flops:,} FLOPs")
+    expect(page.locator("#utilization")).to_contain_text("of 100 GFLOP/s (measured")
+    loop = [f"{CELL:,}", "×", "20", "=", f"{20 * CELL:,}", f"{20 * CELL / flops:.1%}"]
+    expect(cells(page, "loops", 0)).to_have_text(
+        ["net/encoder/lstm/while", *loop, "300 µs", "6 ms"]
+    )
+    expect(cell(page, "(unmatched time)", "seconds-total")).to_have_text("500 µs")
+    expect(page.locator("#compare")).to_contain_text("no other capture")
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.reload(wait_until="networkidle")
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_the_tree_sorts_and_searches(show):
+    page = show(recurrent())
+    expect(cell(page, "net", "forward-self")).to_have_text("0")
+    expect(cell(page, "net", "forward-total")).to_have_text("336 M")
+    expect(names(page).nth(2)).to_have_text("encoder")
+    page.locator("thead [data-column=flops-total] button").click()
+    expect(names(page).last).to_have_text("encoder")
+    page.get_by_role("searchbox").fill(" MATMUL ")
+    expect(page.locator("#layers tr.op")).to_have_count(4)
+    expect(row(page, "(optimizer)")).to_have_count(0)
+    row(page, "while/MatMul").click()
+    expect(fact(page, "FLOPs")).to_have_text(f"{20 * CELL:,}")
+    expect(fact(page, "Inputs")).to_have_text("[32, 256] [256, 1024]")
+    page.get_by_role("searchbox").fill("net/head")
+    expect(names(page)).to_have_text(["Whole step", "net", "head", "MatMul", "MatMul"])
+    page.get_by_role("searchbox").fill("nothing (")
+    expect(page.locator("#layers .blank")).to_be_visible()
+
+
+def test_the_keyboard_reaches_the_tree_the_flame_chart_and_the_roofline(show):
+    page = show(recurrent())
+
+    def press(start, *keys):
+        page.locator(start).focus()
+        for key in keys:
+            page.keyboard.press(key)
+
+    press("[role=treegrid]", *["ArrowDown"] * 4, "ArrowRight", "ArrowRight")
+    expect(fact(page, "FLOPs")).to_have_text(f"{2 * HEAD:,}")
+    press("[role=treegrid]", "ArrowLeft", "ArrowLeft")
+    expect(row(page, "head")).to_have_attribute("aria-expanded", "false")
+    press("#flame [tabindex='0']", *["ArrowDown"] * 4, "ArrowRight", "Enter")
+    expect(page.locator("#active-row th")).to_have_text("while/MatMul")
+    press("#roofline .plot", "Home", "Enter")
+    expect(page.locator("#active-row th")).to_have_text("while_grad/MatMul")
+
+
+def test_a_bar_of_the_flame_chart_is_as_wide_as_its_share(show):
+    page = show(recurrent())
+
+    def bar(name):
+        return page.locator("#flame button").filter(has=page.get_by_text(name, exact=True))
+
+    def share(name):
+        return bar(name).bounding_box()["width"] / bar("Whole step").bounding_box()["width"]
+
+    assert share("while/MatMul") == pytest.approx(20 * CELL / step_flops(20), abs=0.002)
+    page.locator("#flame").get_by_role("button", name="Time").click()
+    assert share("head") == pytest.approx(2 / 20, abs=0.002)
+    page.locator("#flame").get_by_role("button", name="Memory").click()
+    assert share("head") == pytest.approx(2 / 6, abs=0.002)
+    bar("head").click()
+    assert share("head") == 1
+
+
+def test_a_long_tree_draws_only_the_rows_in_view(show):
+    page = show(samples.large(5000))
+    page.get_by_role("button", name="Expand all").click()
+    page.get_by_role("button", name="Name").click()
+    page.locator("[role=treegrid]").press("End")
+    expect(page.locator("#active-row th")).to_have_text("op_4999")
+    expect(page.locator("#active-row th")).to_be_in_viewport(ratio=0.9)
+    assert names(page).count() < 50
+
+
+def test_a_lower_bound_is_marked_wherever_it_shows(show):
+    page = show(with_gap(recurrent(3)), recurrent(2))
+    for tile in "flops", "rate", "utilization":
+        expect(value(page, tile)).to_contain_text("≥")
+    expect(value(page, "completeness")).to_have_text("Lower bound")
+    expect(page.locator("#flame button", has_text="Whole step")).to_contain_text("≥")
+    expect(cells(page, "breakdown", 0).nth(1)).to_contain_text("≥")
+    expect(cell(page, "head", "flops-total")).to_have_text("≥ 492 k")
+    expect(cell(page, "encoder", "flops-total")).to_have_text("1.01 G")
+    expect(page.locator("[data-series=flops] .point.bound")).to_have_count(1)
+    flops = f"{step_flops(20):,}"
+    expect(cells(page, "compare", 0)).to_have_text(
+        ["FLOPs per step", flops, f"≥ {flops}", "unknown"]
+    )
+    expect(cells(page, "uncounted", 0)).to_have_text(
+        ["Mystery", "1", "net/head/Mystery", "it has no formula"]
+    )
+    row(page, "head").get_by_text("head").click()
+    expect(cell(page, "Mystery", "flops-total").first).to_have_text("unknown")
+
+
+def test_what_was_not_measured_is_never_zero(show):
+    page = show(Profile(step=0, ops=(Op(name="a/b", op_type="Mul", layer="a", flops=6),)))
+    expect(page.locator(".tile .value")).to_have_text(["6 FLOP", *"––––", "Complete"])
+    expect(page.locator("#utilization")).to_contain_text("peak_flops")
+    for column in "seconds", "bytes", "parameters":
+        expect(cell(page, "a", f"{column}-total")).to_have_text("–")
+    expect(page.locator("#roofline .blank")).to_be_visible()
+    expect(page.locator("[data-series=step_seconds] .blank")).to_be_visible()
+    expect(show(Profile(step=0, ops=())).locator("#flame .blank")).to_be_visible()
+
+
+def test_huge_counts_keep_every_digit_and_estimates_and_excess_are_flagged(show):
+    huge = 2**60 + 1
+    svd = op("svd/Svd", "Svd", "svd", "forward", huge, 1.0, estimated=True)
+    page = show(with_ops(recurrent(3), svd), recurrent(2))
+    expect(page.locator("#flops")).to_contain_text(f"≈ {huge + step_flops(20):,} FLOPs")
+    expect(page.locator("#utilization")).to_contain_text("Over 100%")
+    expect(cells(page, "compare", 0).last).to_contain_text(f"≈ +{huge:,}")
+    row(page, "svd").click()
+    expect(fact(page, "Total FLOPs")).to_have_text(f"≈ {huge:,}")
+    expect(cell(page, "net", "flops-total")).to_have_text("1.01 G")
+
+
+def test_advice_gives_its_saving_and_leads_to_its_layer(show):
+    sort = op("net/deep/rank/TopKV2", "TopKV2", "net/deep/rank", "forward", 100, 0.18)
+    page = show(with_ops(recurrent(step_seconds=0.2), sort))
+    first = page.locator("#advice li").first
+    expect(first).to_contain_text("saves at most 180 ms (90.0%)")
+    first.get_by_text("Show the layer").click()
+    expect(page.locator("#active-row th")).to_have_text("rank")
+    expect(page.locator("#active-row th")).to_be_in_viewport()
+
+
+def test_names_stay_text(show):
+    first = replace(samples.hostile(2), worker=samples.HOSTILE)
+    page = show(replace(first, step=3, mode=samples.HOSTILE), first)
+    page.get_by_role("button", name="Expand all").click()
+    page.get_by_role("button", name="Kind of op").click()
+    page.locator("#layers tr.op").first.click()
+    page.locator(".flame .tone-other").hover()
+    for place in ".note", "#loops", "#uncounted", "#breakdown", ".details", ".tooltip":
+        assert samples.HOSTILE in page.locator(place).text_content()
+    expect(row(page, "constructor")).to_be_visible()
+    assert page.locator("img").count() == 0
+    assert page.title().startswith("FLOPs: </script>")
+
+
+def test_the_file_has_its_job_and_its_baselines_but_no_path(show, tmp_path):
+    chief = [recurrent(step, length=step, worker="chief") for step in (2, 3, 4, 5)]
+    samples.store(tmp_path, *chief, recurrent(5, length=30, worker="worker-0"))
+    *others, selected = sorted(load_profiles(tmp_path), key=lambda p: (p.worker == "chief", p.step))
+    page = show(selected, *others)
+    total = f"{step_flops(5) + step_flops(30):,}"
+    expect(cells(page, "workers", 2)).to_contain_text(["Whole job", "5", total])
+    expect(page.locator("[data-series=flops] .point")).to_have_count(4)
+    expect(page.locator("#baseline-capture option")).to_have_text(["Step 2", "Step 4"])
+    expect(cells(page, "compare", 0).last).to_contain_text(f"+{9 * CELL:,}")
+    page.locator("#baseline-run").select_option("train-worker-0")
+    expect(cells(page, "compare", 0).last).to_contain_text(f"−{75 * CELL:,}")
+    assert tmp_path.name not in page.content()
+
+
+def test_the_file_follows_the_systems_theme_and_fits_a_phone(show):
+    page = show(with_gap(samples.hostile(3)), recurrent(2), viewport={"width": 360, "height": 740})
+    assert brightness(page) > 200
+    page.emulate_media(color_scheme="dark")
+    assert brightness(page) < 60
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    screenshot(page, "flops-phone")
