@@ -7,7 +7,8 @@ two rules of protobuf: messages laid end to end merge, and the last value of a f
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import chain
+from itertools import chain, filterfalse
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -208,7 +209,9 @@ def read_events(plane: Plane, skip: tuple[str, ...] = ()) -> Events:
     skipped = _starts_of(
         key for key, kind in plane.kinds.items() if str(kind.name).startswith(skip)
     )
-    kept = [[event for event in line.events[:] if not event.startswith(skipped)] for line in lines]
+    kept = [
+        list(filterfalse(methodcaller("startswith", skipped), line.events[:])) for line in lines
+    ]
     raw = list(chain.from_iterable(kept))
     line = np.repeat(np.arange(len(lines), dtype=np.int64), list(map(len, kept)))
     # A field that is 0 is left out, so a mark after each event keeps the columns in step.

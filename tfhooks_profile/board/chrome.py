@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from tfhooks_profile.xplane import Column
 
 
-def quoted(value: Any) -> str:
-    """JSON that can stand in a template."""
-    return json.dumps(value, separators=(",", ":")).replace("%", "%%")
+@lru_cache(maxsize=8192)
+def quoted(text: str) -> str:
+    """A JSON string that can stand in a template."""
+    return json.dumps(text).replace("%", "%%")
 
 
 def fill(templates: Sequence[str], which: Column, *columns: NDArray[Any]) -> bytes:
@@ -27,4 +29,5 @@ def metadata(kind: str, args: Mapping[str, Any], **place: int) -> bytes:
 
 
 def document(events: Iterable[bytes]) -> bytes:
-    return b"".join([b'{"traceEvents":[\n', b",\n".join(filter(None, events)), b"\n]}\n"])
+    parts = [part for chunk in events if chunk for part in (b",\n", chunk)]
+    return b"".join([b'{"traceEvents":[\n', *parts[1:], b"\n]}\n"])

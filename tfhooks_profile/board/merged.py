@@ -96,13 +96,13 @@ def _read(path: str) -> Iterator[xplane.Events]:
 
 def _template(plane: xplane.Plane, key: int, pid: int) -> str:
     kind = plane.kinds[key]
-    args = {"name": str(kind.name)}
+    args = f'"name":{quoted(str(kind.name))}'
     if flops := plane.read_stats(kind).get("FLOPs"):
-        args["FLOPs"] = str(flops)
+        args += f',"FLOPs":{quoted(str(flops))}'
     name = quoted(str(kind.display_name or kind.name))
     return (
         f'{{"ph":"X","name":{name},"pid":{pid},"tid":%d,"ts":%d.%03d,"dur":%d.%03d,'
-        f'"args":{quoted(args)}}}'
+        f'"args":{{{args}}}}}'
     )
 
 

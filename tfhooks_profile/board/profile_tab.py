@@ -3,6 +3,7 @@
 import re
 import socket
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -76,8 +77,9 @@ def _describe_ops(plane: Plane, capture: Capture, trace: Trace) -> None:
             plane.add_stat(kind, "FLOPs", f"{flops:,}")
 
 
+@lru_cache(maxsize=8192)
 def _op_event_name(name: str, op_type: str) -> str:
-    name, op_type = _NOT_IN_NAME.sub("_", name), _NOT_IN_TYPE.sub("_", op_type)
+    name, op_type = _NOT_IN_NAME.sub("_", name.strip("()")), _NOT_IN_TYPE.sub("_", op_type)
     if not re.match(r"[A-Za-z0-9.]", name):
         name = f".{name}"
     if op_type.startswith(_INPUT) and not name.startswith(_INPUT):

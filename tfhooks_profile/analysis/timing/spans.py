@@ -79,14 +79,19 @@ def holds_any(start: Column, end: Column, times: Column) -> Mask:
 
 def time_in_children(start: Column, end: Column) -> Column:
     """For spans sorted by start, the time taken by the spans directly inside each."""
-    inside = [0] * len(start)
-    ends = end.tolist()
+    # Most spans touch no other.
+    is_inner = start[1:] < np.maximum.accumulate(end)[:-1]
+    nested = np.flatnonzero(np.append(is_inner, False) | np.append(False, is_inner))
+    inside = [0] * len(nested)
+    ends = end[nested].tolist()
     stack: list[int] = []
-    for position, begins in enumerate(start.tolist()):
+    for position, begins in enumerate(start[nested].tolist()):
         while stack and ends[stack[-1]] <= begins:
             stack.pop()
         if stack:
             ends[position] = min(ends[position], ends[stack[-1]])
             inside[stack[-1]] += ends[position] - begins
         stack.append(position)
-    return np.array(inside, np.int64)
+    times = np.zeros_like(start)
+    times[nested] = inside
+    return times
