@@ -56,7 +56,7 @@ _UNKNOWN = Device(model="")
 
 
 def on_accelerator(op: Op) -> bool:
-    return bool(op.device) and not op.device.rpartition("/")[2].startswith("CPU:")
+    return op.device != "" and "CPU:" not in op.device
 
 
 def peak_for(ops: Sequence[Op], hardware: Sequence[Device], options: Options) -> Peak | None:

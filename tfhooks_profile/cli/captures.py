@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from tfhooks_profile import storage
@@ -30,8 +31,6 @@ class Choice:
     run: str
     is_own_run: bool
     """The path is this run's log directory, rather than one above it."""
-    history: Sequence[Entry]
-    """One worker's captures in one mode since its last restart, oldest first."""
     chosen: Entry
     peers: Sequence[Entry]
     """Each other worker's capture that is nearest to the chosen one."""
@@ -51,6 +50,13 @@ class Captures:
     def load_each(self, entries: Sequence[Entry]) -> Iterator[Profile]:
         return map(self.load, tracked("Reading captures", entries))
 
+    def history(self, entry: Entry) -> list[Entry]:
+        """That worker's captures in that mode, between two starts of the script; oldest first."""
+        place = attrgetter("run", "mode", "worker")
+        return _attempt_of(
+            entry, [other for other in self._entries if place(other) == place(entry)]
+        )
+
     def choose(self, mode: str | None, worker: str | None, step: int | None) -> Choice:
         """By default: training, the path's own run or the newest, its first worker, the latest."""
         entries = self._having("worker", worker, self._having("mode", mode, self._entries))
@@ -69,7 +75,6 @@ class Captures:
         return Choice(
             run=run,
             is_own_run=bool(own),
-            history=_attempt_of(chosen, [entry for entry in job if entry.worker == worker]),
             chosen=chosen,
             peers=_nearest(chosen, job),
             other_runs=sorted(set(runs) - {entry.run for entry in job}),

@@ -29,9 +29,10 @@ def report(
     choice = captures.choose(mode, worker, step)
     tell_others(choice)
     peers = list(captures.load_each(choice.peers))
+    history = captures.history(choice.chosen)
     if view.form == "html":
-        history = list(captures.load_each(choice.history))
-        view.show_page([*history, *peers], history[choice.history.index(choice.chosen)])
+        profiles = list(captures.load_each(history))
+        view.show_page([*profiles, *peers], profiles[history.index(choice.chosen)])
     else:
-        shown = choice.history if average else [choice.chosen]
+        shown = history if average else [choice.chosen]
         view.show(choice.run, captures.load_each(shown), peers)

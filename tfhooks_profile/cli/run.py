@@ -1,9 +1,10 @@
+import builtins
 import functools
 import os
-import runpy
 import shlex
 import sys
 from collections.abc import Callable
+from types import ModuleType
 
 import click
 
@@ -36,20 +37,24 @@ def run(
         log_dir = checked_directory("--log-dir", log_dir)
     except ValueError as error:
         raise BadInput(str(error).replace("save_s", "--save-s")) from error
-    with open(script, "rb"):
-        patcher = Patcher(log_dir, save_steps=save_steps, save_secs=save_secs)
-    return functools.partial(_execute, script, args, patcher, log_dir)
+    with open(script, "rb") as file:
+        source = file.read()
+    patcher = Patcher(log_dir, save_steps=save_steps, save_secs=save_secs)
+    return functools.partial(_execute, source, [script, *args], patcher, log_dir)
 
 
-def _execute(script: str, args: tuple[str, ...], patcher: Patcher, log_dir: str) -> int:
-    sys.argv = [script, *args]
+def _execute(source: bytes, argv: list[str], patcher: Patcher, log_dir: str) -> int:
+    """Unlike runpy, this keeps `sys.argv[0]` as typed and `__main__` in place until the exit."""
+    sys.argv, script = argv, argv[0]
     path = os.path.abspath(script)
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__file__=path, __builtins__=builtins)
     # Python puts a script's directory first, where it has now put this command's.
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.path.dirname(os.path.realpath(script))
     patcher.install()
     try:
-        runpy.run_path(path, run_name="__main__")
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename != path:

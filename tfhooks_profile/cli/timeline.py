@@ -1,5 +1,6 @@
 import os
 import sys
+from dataclasses import replace
 
 import click
 
@@ -14,7 +15,7 @@ _DEFAULT_FILE = "timeline.json"
 @click.argument("path")
 @click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the last N captures.")
 @options.mode
-@options.worker
+@click.option("--worker", metavar="NAME", help="Such as worker-1. Default: all, side by side.")
 @options.output
 def timeline(
     path: str, last: int | None, mode: str | None, worker: str | None, output: str | None
@@ -24,7 +25,7 @@ def timeline(
     In a terminal, the trace goes to timeline.json unless --output names a file.
     """
     # It imports NumPy, which `run` must leave to the script.
-    from tfhooks_profile.board.timeline import merged_timeline
+    from tfhooks_profile.board.merged import merged_timeline
 
     if output is None and sys.stdout.isatty():
         output = _DEFAULT_FILE
@@ -33,7 +34,10 @@ def timeline(
     captures = Captures(path)
     choice = captures.choose(mode, worker, step=None)
     tell_others(choice)
-    profiles = list(captures.load_each(choice.history[-last if last else 0 :]))
+    workers = [choice.chosen, *(() if worker else choice.peers)]
+    entries = [entry for one in workers for entry in captures.history(one)[-last if last else 0 :]]
+    # The traces are in files of their own, and a long run's rows would fill the memory.
+    profiles = [replace(profile, ops=()) for profile in captures.load_each(entries)]
     try:
         with terminal.progress("Joining traces"):
             trace = merged_timeline(profiles)

@@ -75,15 +75,24 @@ class Figure(NamedTuple):
         return cls(statistics.fmean(known), statistics.stdev(known), least, most)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Row:
+class Row(NamedTuple):
     name: str
     kind: str
-    figures: Mapping[str, Figure | None]
-    lower_bound: bool
+    captures: Sequence[Totals]
 
-    def mean(self, figure: str) -> float | None:
-        found = self.figures[figure]
+    @property
+    def lower_bound(self) -> bool:
+        return any(totals.lower_bound for totals in self.captures)
+
+    @property
+    def figures(self) -> dict[str, Figure | None]:
+        return {name: self.figure(name) for name in FIGURES}
+
+    def figure(self, name: str) -> Figure | None:
+        return Figure.of([getattr(totals, name) for totals in self.captures])
+
+    def mean(self, name: str) -> float | None:
+        found = self.figure(name)
         return found.mean if found else None
 
 
@@ -116,10 +125,10 @@ class Tally:
         self._kept.append(kept.total)
 
     def total(self) -> Row:
-        return _row("Total", "", self._wholes)
+        return Row("Total", "", self._wholes)
 
     def matching(self) -> Row | None:
-        return _row("Matching ops", "", self._kept) if self._query.filters_ops else None
+        return Row("Matching ops", "", self._kept) if self._query.filters_ops else None
 
     def rows(self) -> list[Row]:
         """A group that is absent from a capture, as a branch not taken is, cost nothing there."""
@@ -127,7 +136,7 @@ class Tally:
         for (name, kind), found in self._groups.items():
             parameters = next(iter(found.values())).parameters
             totals = [found.get(i) or _idle(w, parameters) for i, w in enumerate(self._wholes)]
-            rows.append(_row(name, kind, totals))
+            rows.append(Row(name, kind, totals))
         return rows
 
 
@@ -177,11 +186,4 @@ def _idle(whole: Totals, parameters: int) -> Totals:
         input_bytes=None if whole.bytes is None else 0,
         allocated_bytes=None if whole.allocated_bytes is None else 0,
         parameters=parameters,
-    )
-
-
-def _row(name: str, kind: str, totals: Sequence[Totals]) -> Row:
-    figures = {figure: Figure.of([getattr(t, figure) for t in totals]) for figure in FIGURES}
-    return Row(
-        name=name, kind=kind, figures=figures, lower_bound=any(t.lower_bound for t in totals)
     )

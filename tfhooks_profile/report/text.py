@@ -113,13 +113,13 @@ def _spread(figure: Figure | None, show: Callable[[float], str]) -> str:
 
 def _row_table(report: Report) -> Table:
     def figure(name: str, show: Callable[[float], str]) -> Callable[[Row], str]:
-        return lambda row: _spread(row.figures[name], show)
+        return lambda row: _spread(row.figure(name), show)
 
     def share(name: str) -> Callable[[Row], str]:
         return lambda row: units.percent(units.share(row.mean(name), report.total.mean(name)))
 
     def flops(row: Row) -> str:
-        return units.bounded(_spread(row.figures["flops"], units.flops), row.lower_bound)
+        return units.bounded(_spread(row.figure("flops"), units.flops), row.lower_bound)
 
     by_layer = report.by == "layer"
     own_figure = "parameters" if by_layer else "executions"
@@ -131,7 +131,7 @@ def _row_table(report: Report) -> Table:
         ("bytes", "Bytes", figure("bytes", units.size)),
         (own_figure, own_figure.capitalize(), figure(own_figure, units.count)),
     ]
-    columns = [column for column in offered if report.total.figures[column[0]] is not None]
+    columns = [column for column in offered if report.total.figure(column[0]) is not None]
     names = {row.name for row in report.rows}
     typed = any(row.kind for row in report.rows)
 

@@ -97,17 +97,22 @@ def layer_of(op: Op) -> str:
 
 
 def totals_of(ops: Sequence[Op], gaps: Gaps) -> Totals:
-    counted = [(op.flops, op) for op in ops if op.flops]
+    by_phase = {"forward": 0, "backward": 0}
+    products = 0
+    for op in ops:
+        if op.flops:
+            by_phase[op.phase] = by_phase.get(op.phase, 0) + op.flops
+            products += op.flops if op.category in PRODUCT_CATEGORIES else 0
     return Totals(
-        flops=sum(flops for flops, _ in counted),
-        forward_flops=sum(flops for flops, op in counted if op.phase == "forward"),
-        backward_flops=sum(flops for flops, op in counted if op.phase == "backward"),
-        product_flops=sum(flops for flops, op in counted if op.category in PRODUCT_CATEGORIES),
-        seconds=known_sum(op.seconds for op in ops),
-        input_bytes=known_sum(op.input_bytes for op in ops),
-        output_bytes=known_sum(op.output_bytes for op in ops),
-        allocated_bytes=known_sum(op.allocated_bytes for op in ops),
-        executions=sum(op.executions for op in ops),
+        flops=sum(by_phase.values()),
+        forward_flops=by_phase["forward"],
+        backward_flops=by_phase["backward"],
+        product_flops=products,
+        seconds=known_sum([op.seconds for op in ops]),
+        input_bytes=known_sum([op.input_bytes for op in ops]),
+        output_bytes=known_sum([op.output_bytes for op in ops]),
+        allocated_bytes=known_sum([op.allocated_bytes for op in ops]),
+        executions=sum([op.executions for op in ops]),
         estimated=any(op.estimated for op in ops),
         lower_bound=gaps.touch(ops),
     )

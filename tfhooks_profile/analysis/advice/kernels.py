@@ -25,7 +25,10 @@ _op_type = attrgetter("op_type")
 
 def host_ops(step: Step) -> Finding | None:
     ops = step.profile.ops
-    tasks = {op.device.rpartition("/")[0] for op in ops if op.flops and on_accelerator(op)}
+    busy_devices = {op.device: op for op in ops if op.flops}
+    tasks = {name.rpartition("/")[0] for name, op in busy_devices.items() if on_accelerator(op)}
+    if not tasks:
+        return None
     left = [
         op
         for op in (*step.kernels, *(op for op in step.tiny if op.flops))
@@ -124,8 +127,9 @@ def slow_layer(step: Step) -> Finding | None:
 
 
 def _streams(op: Op, peak: Peak) -> bool:
-    if op.intensity is None or op.op_type in _COPIES or not peak.bytes_per_second:
+    intensity = op.intensity
+    if intensity is None or op.op_type in _COPIES or not peak.bytes_per_second:
         return False
-    below_ridge = op.intensity < peak.flops_per_second / peak.bytes_per_second
+    below_ridge = intensity < peak.flops_per_second / peak.bytes_per_second
     least = _STREAMING_SHARE * peak.bytes_per_second * (op.seconds or 0)
     return below_ridge and bytes_of(op) >= least

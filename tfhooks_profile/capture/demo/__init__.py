@@ -27,8 +27,9 @@ def train_with_keras(callback: Any, steps: int, on_step: Callable[[], None]) -> 
         name="speller",
     )
     model.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    counter = tf.keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: on_step())
-    model.fit(_batches(), steps_per_epoch=steps, callbacks=[callback, counter], verbose=0)
+    counter = tf.keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: on_step())
+    callbacks = [callback, counter]
+    model.fit(_batches(), steps_per_epoch=steps, callbacks=callbacks, shuffle=False, verbose=0)
 
 
 def has_estimator() -> bool:
