@@ -56,6 +56,7 @@ def test_a_renamed_kernel_starts_with_the_inputs_of_its_plain_op(ops):
     for name, op in ops.items():
         plain = ops.get(name.removeprefix("_Mkl").removeprefix("Native"))
         # Only the order of several inputs matters, and oneDNN renames some lone ones.
-        if name.startswith("_Mkl") and plain and not is_free(name) and len(plain.input_arg) > 1:
+        reads_inputs = registry.category(name) in ("matmul", "conv", "pooling", "normalization")
+        if name.startswith("_Mkl") and plain and reads_inputs and len(plain.input_arg) > 1:
             theirs, ours = ([arg.name for arg in each.input_arg] for each in (op, plain))
             assert theirs[: len(ours)] == ours, name
