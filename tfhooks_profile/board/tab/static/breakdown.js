@@ -26,7 +26,10 @@ export function breakdown() {
     ];
   };
   const draw = () => fill(body, table(["", "FLOPs", "Op time"], capture[grouping].map(row)));
-  const options = [["phases", "Phase"], ["categories", "Kind of op"]];
+  const options = [
+    ["phases", "Phase"],
+    ["categories", "Kind of op"],
+  ];
   const control = choice("Group by", options, (value) => {
     grouping = value;
     draw();

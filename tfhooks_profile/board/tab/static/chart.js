@@ -12,7 +12,8 @@ export function linearAxis(low, high, { ticks: wanted, widen = false, unit = 1, 
   const step = [1, 2, 5, 10].find((factor) => factor * power >= rough) * power * unit;
   const end = widen ? Math.max(Math.ceil(high / step), 1) * step : high;
   const ticks = [];
-  for (let at = Math.ceil(low / step); at * step <= end * (1 + 1e-12); at += 1) ticks.push(at * step);
+  for (let at = Math.ceil(low / step); at * step <= end * (1 + 1e-12); at += 1)
+    ticks.push(at * step);
   return { ticks, place: (value) => (end > low ? (value - low) / (end - low) : 0.5) };
 }
 
@@ -22,7 +23,12 @@ export function logAxis(values, mostTicks) {
   const high = Math.ceil(Math.log10(Math.max(...values)) + 0.05);
   const ticks = [];
   for (let at = low; at <= high; at += Math.ceil((high - low) / mostTicks)) ticks.push(10 ** at);
-  return { ticks, low: 10 ** low, high: 10 ** high, place: (value) => (Math.log10(value) - low) / (high - low) };
+  return {
+    ticks,
+    low: 10 ** low,
+    high: 10 ** high,
+    place: (value) => (Math.log10(value) - low) / (high - low),
+  };
 }
 
 /** The grid and labels of a plot, with functions from values to pixels. An axis has `text`. */
@@ -66,7 +72,9 @@ export function plot({ label, height, draw, describe, choose, alongX = false }) 
   };
   const pointAt = (event) => {
     const { left, top } = canvas.getBoundingClientRect();
-    const far = points.map(({ x, y }) => Math.hypot(event.clientX - left - x, alongX ? 0 : event.clientY - top - y));
+    const far = points.map(({ x, y }) =>
+      Math.hypot(event.clientX - left - x, alongX ? 0 : event.clientY - top - y),
+    );
     const least = Math.min(...far);
     if (alongX || least < 30) point(far.indexOf(least));
     else leave();

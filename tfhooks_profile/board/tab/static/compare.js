@@ -6,7 +6,13 @@ import * as format from "./format.js";
 const TOTALS = [
   { name: "flops", title: "FLOPs per step", show: format.count, counted: true },
   { name: "step_seconds", title: "Step time", show: format.seconds },
-  { name: "flops_per_second", title: "Achieved", show: format.rate, counted: true, moreIsBetter: true },
+  {
+    name: "flops_per_second",
+    title: "Achieved",
+    show: format.rate,
+    counted: true,
+    moreIsBetter: true,
+  },
   { name: "peak_bytes", title: "Peak memory", show: format.size },
   { name: "parameters", title: "Parameters", show: format.count },
 ];
@@ -45,20 +51,45 @@ function layerRow({ path, before, after, flops, seconds }) {
 }
 
 export function compare(actions) {
-  const run = el("select", { id: "baseline-run", onchange: () => actions.setBaseline(run.value, null) });
-  const capture = el("select", { id: "baseline-capture", onchange: () => actions.setBaseline(run.value, capture.value) });
-  const controls = el("div", { class: "fields" }, field("Baseline", run), field("Capture", capture));
+  const run = el("select", {
+    id: "baseline-run",
+    onchange: () => actions.setBaseline(run.value, null),
+  });
+  const capture = el("select", {
+    id: "baseline-capture",
+    onchange: () => actions.setBaseline(run.value, capture.value),
+  });
+  const controls = el(
+    "div",
+    { class: "fields" },
+    field("Baseline", run),
+    field("Capture", capture),
+  );
   const [totals, message] = [el("div", { class: "totals" }), blank()];
   const layers = pagedTable(8);
-  const body = el("div", {}, totals, layers.node, hint("Layers with all that is inside them, the largest change first."));
+  const body = el(
+    "div",
+    {},
+    totals,
+    layers.node,
+    hint("Layers with all that is inside them, the largest change first."),
+  );
   return {
     node: card("compare", "Compare", controls, message, body),
     offer(runs, baseline) {
       controls.hidden = !baseline;
       if (!baseline) return;
       const { captures } = runs.find(({ name }) => name === baseline.run);
-      setOptions(run, runs.map(({ name }) => [name, name]), baseline.run);
-      setOptions(capture, captures.map((name) => [name, format.captureLabel(name)]), baseline.capture);
+      setOptions(
+        run,
+        runs.map(({ name }) => [name, name]),
+        baseline.run,
+      );
+      setOptions(
+        capture,
+        captures.map((name) => [name, format.captureLabel(name)]),
+        baseline.capture,
+      );
     },
     say(text) {
       [message.hidden, body.hidden] = [false, true];
@@ -66,9 +97,17 @@ export function compare(actions) {
     },
     show(comparison) {
       [message.hidden, body.hidden] = [true, false];
-      const [before, after] = [comparison.before, comparison.after].map(({ step }) => format.count(step));
+      const [before, after] = [comparison.before, comparison.after].map(({ step }) =>
+        format.count(step),
+      );
       const headings = ["Whole step", `Baseline, step ${before}`, `Step ${after}`, "Change"];
-      fill(totals, table(headings, TOTALS.map((total) => totalRow(comparison, total))));
+      fill(
+        totals,
+        table(
+          headings,
+          TOTALS.map((total) => totalRow(comparison, total)),
+        ),
+      );
       layers.show(
         ["Layer", "Baseline FLOPs", "FLOPs", "Change", "Baseline time", "Time", "Change"],
         comparison.layers,

@@ -35,18 +35,32 @@ export function card(id, title, controls, ...body) {
 export const hint = (...children) => el("p", { class: "hint" }, children);
 export const blank = (...children) => el("p", { class: "blank" }, children);
 export const swatch = (tone) => el("span", { class: `swatch tone-${tone}`, "aria-hidden": true });
-export const field = (label, control) => el("label", { class: "field" }, el("span", {}, label), control);
+export const field = (label, control) =>
+  el("label", { class: "field" }, el("span", {}, label), control);
 export const link = (text, onclick) => el("button", { class: "link", onclick }, text);
 
 export function legend(tones) {
-  return el("div", { class: "legend" }, tones.map((tone) => el("span", {}, swatch(tone), tone)));
+  return el(
+    "div",
+    { class: "legend" },
+    tones.map((tone) => el("span", {}, swatch(tone), tone)),
+  );
 }
 
 /** A table whose first column names the row. `rows` holds a list of cells for each row. */
 export function table(headings, rows) {
   const line = ([name, ...cells]) =>
-    el("tr", {}, el("th", { scope: "row" }, name), cells.map((cell) => el("td", {}, cell)));
-  const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
+    el(
+      "tr",
+      {},
+      el("th", { scope: "row" }, name),
+      cells.map((cell) => el("td", {}, cell)),
+    );
+  const head = el(
+    "tr",
+    {},
+    headings.map((heading) => el("th", { scope: "col" }, heading)),
+  );
   return el(
     "div",
     { class: "overflow" },
@@ -77,7 +91,10 @@ export function pagedTable(firstRows) {
 export function setOptions(select, options, value) {
   const same = (option, at) => option.value === options[at][0] && option.label === options[at][1];
   if (select.length !== options.length || ![...select.options].every(same)) {
-    fill(select, options.map(([key, label]) => el("option", { value: key, label }, label)));
+    fill(
+      select,
+      options.map(([key, label]) => el("option", { value: key, label }, label)),
+    );
   }
   if (select.value !== value) select.value = value;
 }
@@ -97,7 +114,8 @@ export function choice(label, options, onChoose) {
 /** Runs the action that `actions` has for a key, instead of the browser's. */
 export function keys(actions) {
   return (event) => {
-    if (event.altKey || event.ctrlKey || event.metaKey || !Object.hasOwn(actions, event.key)) return;
+    if (event.altKey || event.ctrlKey || event.metaKey || !Object.hasOwn(actions, event.key))
+      return;
     event.preventDefault();
     actions[event.key](event);
   };

@@ -3,7 +3,9 @@
 import { Page } from "./page.js";
 
 export function render() {
-  const { run, capture, trends, baselines } = JSON.parse(document.getElementById("data").textContent);
+  const { run, capture, trends, baselines } = JSON.parse(
+    document.getElementById("data").textContent,
+  );
   const source = {
     baselines,
     runs: () => ({ runs: [{ name: run, captures: [capture.name], peers: [] }] }),

@@ -7,7 +7,10 @@ import { ancestors, counterpart, flopsText, toneOf } from "./tree.js";
 
 const NARROWEST = 0.003;
 const METRICS = {
-  flops: { text: (total) => flopsText(total.flops, total, format.flops), none: "No FLOPs were counted" },
+  flops: {
+    text: (total) => flopsText(total.flops, total, format.flops),
+    none: "No FLOPs were counted",
+  },
   seconds: { text: (total) => format.seconds(total.seconds), none: "No op times were measured" },
   bytes: { text: (total) => format.size(total.bytes), none: "No output sizes are known" },
 };
@@ -35,7 +38,12 @@ function layOut(focus, metric) {
 }
 
 export function flame(actions) {
-  const chart = el("div", { class: "flame", role: "group", "aria-label": "Flame chart", onpointerleave: hideTip });
+  const chart = el("div", {
+    class: "flame",
+    role: "group",
+    "aria-label": "Flame chart",
+    onpointerleave: hideTip,
+  });
   const key = el("div");
   let metric = "flops";
   let root;
@@ -57,7 +65,9 @@ export function flame(actions) {
     const level = (offset) => bars.filter((other) => other.depth === depth + offset);
     const beside = (offset) => () => level(0)[level(0).indexOf(bar) + offset]?.button.focus();
     const across = (offset) => () =>
-      level(offset).find((other) => other.left + other.width > left + 1e-9)?.button.focus();
+      level(offset)
+        .find((other) => other.left + other.width > left + 1e-9)
+        ?.button.focus();
     const onclick = () => {
       hideTip();
       if (node.op || (merged && node === shown)) return actions.reveal(node);
@@ -74,7 +84,12 @@ export function flame(actions) {
         onpointermove: (event) => describe(event, bar),
         onfocus: () => bar.button.matches(":focus-visible") && describe(bar.button, bar),
         onblur: hideTip,
-        onkeydown: keys({ ArrowLeft: beside(-1), ArrowRight: beside(1), ArrowUp: across(-1), ArrowDown: across(1) }),
+        onkeydown: keys({
+          ArrowLeft: beside(-1),
+          ArrowRight: beside(1),
+          ArrowUp: across(-1),
+          ArrowDown: across(1),
+        }),
       },
       el("bdi", {}, merged ? `${format.count(merged)} smaller` : node.name),
       !merged && el("span", {}, METRICS[metric].text(node.total)),
@@ -87,17 +102,31 @@ export function flame(actions) {
     const bars = Number(shown.total[metric]) ? layOut(shown, metric) : [];
     const hadFocus = chart.contains(document.activeElement);
     chart.style.setProperty("--levels", (bars.at(-1)?.depth ?? 1) + 1);
-    fill(chart, bars.map((bar) => button(bar, bars, shown)), !bars.length && blank(`${METRICS[metric].none} in this step.`));
+    fill(
+      chart,
+      bars.map((bar) => button(bar, bars, shown)),
+      !bars.length && blank(`${METRICS[metric].none} in this step.`),
+    );
     const tones = new Set(bars.map(({ node }) => toneOf(node)));
     fill(key, legend(["layer", ...format.PHASES, "unmatched"].filter((tone) => tones.has(tone))));
     if (hadFocus) chart.querySelector("[tabindex='0']")?.focus({ preventScroll: true });
   }
 
-  const control = choice("Width by", [["flops", "FLOPs"], ["seconds", "Time"], ["bytes", "Memory"]], (value) => {
-    metric = value;
-    draw();
-  });
-  const help = hint("Select a layer to zoom in, a bar above it to zoom out, or an op to find it in the table.");
+  const control = choice(
+    "Width by",
+    [
+      ["flops", "FLOPs"],
+      ["seconds", "Time"],
+      ["bytes", "Memory"],
+    ],
+    (value) => {
+      metric = value;
+      draw();
+    },
+  );
+  const help = hint(
+    "Select a layer to zoom in, a bar above it to zoom out, or an op to find it in the table.",
+  );
   return {
     node: card("flame", "Flame chart", control, chart, el("footer", {}, help, key)),
     show({ nodes }) {

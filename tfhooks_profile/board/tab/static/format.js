@@ -21,7 +21,14 @@ function inSteps(value, step, names) {
   return `${Number(rest.toPrecision(3))} ${names[power]}`.trim();
 }
 
-const scaled = (unit) => marked((value) => inSteps(value, 1000, PREFIXES.map((p) => p + unit)));
+const scaled = (unit) =>
+  marked((value) =>
+    inSteps(
+      value,
+      1000,
+      PREFIXES.map((p) => p + unit),
+    ),
+  );
 
 export const short = scaled("");
 export const flops = scaled("FLOP");

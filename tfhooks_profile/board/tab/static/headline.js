@@ -16,7 +16,9 @@ function tile(id, label, value, details, { tone = "", extra = null } = {}) {
 }
 
 export function utilizationText(summary) {
-  return format.percent(summary.utilization, summary) + (summary.over_peak ? " (over the peak)" : "");
+  return (
+    format.percent(summary.utilization, summary) + (summary.over_peak ? " (over the peak)" : "")
+  );
 }
 
 function utilization({ summary, peak }) {
@@ -25,14 +27,21 @@ function utilization({ summary, peak }) {
     peak ? `of ${peak.text}` : "The peak is unknown: pass peak_flops to the profiler.",
   ];
   const filled = el("span", { style: `width: ${Math.min(summary.utilization, 1) * 100}%` });
-  return tile("utilization", "Share of peak", format.percent(summary.utilization, summary), details, {
-    tone: summary.over_peak ? "warning" : "",
-    extra: summary.utilization !== null && el("div", { class: "meter" }, filled),
-  });
+  return tile(
+    "utilization",
+    "Share of peak",
+    format.percent(summary.utilization, summary),
+    details,
+    {
+      tone: summary.over_peak ? "warning" : "",
+      extra: summary.utilization !== null && el("div", { class: "meter" }, filled),
+    },
+  );
 }
 
 function completeness({ summary, uncounted_ops: uncounted, estimated_ops: estimates }, actions) {
-  const estimated = summary.estimated && `≈ marks the typical costs of ${format.plural(estimates, "op")}`;
+  const estimated =
+    summary.estimated && `≈ marks the typical costs of ${format.plural(estimates, "op")}`;
   if (!summary.lower_bound) {
     const all = "Every op is counted or free.";
     return tile("completeness", "Count", "Complete", [all, estimated], { tone: "good" });

@@ -28,7 +28,9 @@ const source = {
 function followTheme() {
   const { body } = parent.document;
   const apply = () => {
-    document.documentElement.dataset.theme = body.classList.contains("dark-mode") ? "dark" : "light";
+    document.documentElement.dataset.theme = body.classList.contains("dark-mode")
+      ? "dark"
+      : "light";
   };
   new MutationObserver(apply).observe(body, { attributeFilter: ["class"] });
   apply();
@@ -36,14 +38,19 @@ function followTheme() {
 
 /** TensorBoard keeps the frame of a tab that is not in front, and hides it. */
 function isInView() {
-  return !document.hidden && (!frameElement || parent.getComputedStyle(frameElement).visibility !== "hidden");
+  return (
+    !document.hidden &&
+    (!frameElement || parent.getComputedStyle(frameElement).visibility !== "hidden")
+  );
 }
 
 export async function render() {
   document.documentElement.lang = "en";
   followTheme();
   await new Promise((done) => {
-    document.head.append(el("link", { rel: "stylesheet", href: "static/style.css", onload: done, onerror: done }));
+    document.head.append(
+      el("link", { rel: "stylesheet", href: "static/style.css", onload: done, onerror: done }),
+    );
   });
   const page = new Page(source, { live: true });
   const poll = async (first) => {

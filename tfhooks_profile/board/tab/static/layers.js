@@ -24,7 +24,8 @@ const COLUMN_COUNT = 2 + GROUPS.length * SCOPES.length;
 
 function figureCell(node, root, group, scope) {
   const value = node[scope][group.field];
-  const moot = node.op && value === 0 && ["forward", "backward", "parameters"].includes(group.field);
+  const moot =
+    node.op && value === 0 && ["forward", "backward", "parameters"].includes(group.field);
   const fraction = scope === "total" && format.share(value, root.total[group.field]);
   return el(
     "td",
@@ -65,7 +66,13 @@ export class Layers {
   #grid = el(
     "table",
     { role: "treegrid", tabindex: 0, "aria-label": "Layers and ops", onkeydown: this.#keys() },
-    el("colgroup", {}, el("col", { class: "name" }), el("col", { class: "kind" }), el("col", { span: COLUMN_COUNT - 2 })),
+    el(
+      "colgroup",
+      {},
+      el("col", { class: "name" }),
+      el("col", { class: "kind" }),
+      el("col", { span: COLUMN_COUNT - 2 }),
+    ),
     this.#head(),
     this.#body,
   );
@@ -124,7 +131,9 @@ export class Layers {
       return cell;
     };
     const pair = ({ field }) =>
-      SCOPES.map((scope) => heading(scope, scope, field, { class: scope, "data-column": `${field}-${scope}` }));
+      SCOPES.map((scope) =>
+        heading(scope, scope, field, { class: scope, "data-column": `${field}-${scope}` }),
+      );
     return el(
       "thead",
       { onkeydown: (event) => event.stopPropagation() },
@@ -133,7 +142,9 @@ export class Layers {
         {},
         heading("Name", null, "name", { rowspan: 2, class: "name" }),
         heading("Type", null, "kind", { rowspan: 2, class: "kind" }),
-        GROUPS.map(({ title }) => el("th", { colspan: 2, scope: "colgroup", class: "group" }, title)),
+        GROUPS.map(({ title }) =>
+          el("th", { colspan: 2, scope: "colgroup", class: "group" }, title),
+        ),
       ),
       el("tr", {}, GROUPS.map(pair)),
     );
@@ -144,7 +155,8 @@ export class Layers {
       const at = this.#visible.indexOf(this.#active);
       this.#select(this.#visible[clamp(at + by, 0, this.#visible.length - 1)]);
     };
-    const onActive = (action) => () => this.#active && action(this.#active, this.#rows.isOpen(this.#active));
+    const onActive = (action) => () =>
+      this.#active && action(this.#active, this.#rows.isOpen(this.#active));
     const toggle = onActive((node, open) => this.#setOpen(node, !open));
     return keys({
       ArrowDown: move(1),
@@ -154,7 +166,9 @@ export class Layers {
       Home: move(-Infinity),
       End: move(Infinity),
       ArrowRight: onActive((node, open) => (open ? move(1)() : this.#setOpen(node, true))),
-      ArrowLeft: onActive((node, open) => (open ? this.#setOpen(node, false) : this.#select(node.parent))),
+      ArrowLeft: onActive((node, open) =>
+        open ? this.#setOpen(node, false) : this.#select(node.parent),
+      ),
       Enter: toggle,
       " ": toggle,
     });
@@ -200,7 +214,10 @@ export class Layers {
     const shown = this.#visible.slice(first, first + ROWS_IN_VIEW + 2 * MARGIN_ROWS);
     const rows = shown.map((node, at) => this.#row(node, first + at));
     fill(this.#body, spacer(first), rows, spacer(total - first - shown.length));
-    this.#grid.setAttribute("aria-activedescendant", shown.includes(this.#active) ? "active-row" : "");
+    this.#grid.setAttribute(
+      "aria-activedescendant",
+      shown.includes(this.#active) ? "active-row" : "",
+    );
   }
 
   #row(node, index) {
@@ -224,12 +241,19 @@ export class Layers {
       },
       el(
         "th",
-        { scope: "row", class: "name", title: node.path, style: `--depth: ${Math.min(node.depth, 12)}` },
+        {
+          scope: "row",
+          class: "name",
+          title: node.path,
+          style: `--depth: ${Math.min(node.depth, 12)}`,
+        },
         node.op ? swatch(toneOf(node)) : el("span", { class: "twisty" }),
         el("bdi", {}, node.name),
       ),
       el("td", { class: "kind", title: node.kind }, node.kind),
-      GROUPS.map((group) => SCOPES.map((scope) => figureCell(node, this.#rows.nodes[0], group, scope))),
+      GROUPS.map((group) =>
+        SCOPES.map((scope) => figureCell(node, this.#rows.nodes[0], group, scope)),
+      ),
     );
   }
 }

@@ -21,7 +21,17 @@ const sign = (text) => el("span", { class: "sign" }, text);
 
 export const loops = () =>
   listCard("loops", "Loops", {
-    headings: ["Loop", "Body FLOPs", "", "Iterations", "", "Total FLOPs", "Share", "Body time", "Total time"],
+    headings: [
+      "Loop",
+      "Body FLOPs",
+      "",
+      "Iterations",
+      "",
+      "Total FLOPs",
+      "Share",
+      "Body time",
+      "Total time",
+    ],
     items: (capture) => capture.loops,
     cells: (loop) => [
       el("span", { class: "indent", style: `--depth: ${loop.depth}` }, loop.name),
@@ -51,22 +61,33 @@ export const uncounted = () =>
 
 export const workers = () =>
   listCard("workers", "Workers", {
-    headings: ["Worker", "Step", "FLOPs", "Step time", "In collectives", "Achieved", "Share of peak", "Peak memory"],
+    headings: [
+      "Worker",
+      "Step",
+      "FLOPs",
+      "Step time",
+      "In collectives",
+      "Achieved",
+      "Share of peak",
+      "Peak memory",
+    ],
     items: ({ job }) => (job ? [...job.workers, job.total] : []),
-    cells: (worker) => [
-      worker.worker ?? "Whole job",
-      format.count(worker.step),
-      format.count(worker.flops, worker),
-      format.seconds(worker.step_seconds),
-      format.seconds(worker.collective_seconds),
-      format.rate(worker.flops_per_second, worker),
-      utilizationText(worker),
-      format.size(worker.peak_bytes),
-    ].map((cell) => (worker.worker === null ? el("strong", {}, cell) : cell)),
+    cells: (worker) =>
+      [
+        worker.worker ?? "Whole job",
+        format.count(worker.step),
+        format.count(worker.flops, worker),
+        format.seconds(worker.step_seconds),
+        format.seconds(worker.collective_seconds),
+        format.rate(worker.flops_per_second, worker),
+        utilizationText(worker),
+        format.size(worker.peak_bytes),
+      ].map((cell) => (worker.worker === null ? el("strong", {}, cell) : cell)),
     about: ({ job }) => [
       "The rest of this page is one worker's. The job's step time is its slowest worker's.",
       job.total.step === null &&
         " Not every worker captured this step, so the total uses their nearest and is an estimate.",
-      job.missing.length > 0 && ` The total lacks ${job.missing.join(", ")}: no capture could be read.`,
+      job.missing.length > 0 &&
+        ` The total lacks ${job.missing.join(", ")}: no capture could be read.`,
     ],
   });

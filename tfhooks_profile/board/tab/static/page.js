@@ -95,16 +95,27 @@ export class Page {
     await this.#showTrends(run, name, turn);
     await this.#showComparison(run, name, turn);
     // A long run is read in rounds. Stopping lets the next poll find new captures meanwhile.
-    for (let round = 0; round < ROUNDS_PER_UPDATE && this.#held.trends.answer?.pending; round += 1) {
+    for (
+      let round = 0;
+      round < ROUNDS_PER_UPDATE && this.#held.trends.answer?.pending;
+      round += 1
+    ) {
       await this.#showTrends(run, name, turn);
     }
   }
 
   /** Returns the name of the capture in view, if it could be read. */
   async #showCapture(run, turn) {
-    const versions = [run.name, ...run.peers].map((name) => named(this.#listing.runs, name).version);
+    const versions = [run.name, ...run.peers].map(
+      (name) => named(this.#listing.runs, name).version,
+    );
     const request = () => this.#source.capture(run.name, this.#capture);
-    const { answer, refusal, isNew } = await this.#ask(turn, "capture", [run.name, this.#capture, versions], request);
+    const { answer, refusal, isNew } = await this.#ask(
+      turn,
+      "capture",
+      [run.name, this.#capture, versions],
+      request,
+    );
     if (isNew) {
       this.#view.showCapture(answer);
       this.#view.trends.show(this.#held.trends?.answer, answer?.name);
@@ -144,11 +155,16 @@ export class Page {
   #offerBaselines(run, name) {
     const runs = this.#source.baselines ?? this.#listing.runs;
     const unfit = [name, ...(this.#held.trends.answer?.unreadable ?? [])];
-    const others = (each) => each.captures.filter((other) => each.name !== run.name || !unfit.includes(other));
+    const others = (each) =>
+      each.captures.filter((other) => each.name !== run.name || !unfit.includes(other));
     const chosen = named(runs, this.#baseline?.run);
-    const base = chosen ?? [named(runs, run.name), ...runs].find((each) => each && others(each).length);
-    const usual = base && (base.name === run.name ? (others(base)[0] ?? name) : base.captures.at(-1));
-    const capture = chosen?.captures.includes(this.#baseline.capture) ? this.#baseline.capture : usual;
+    const base =
+      chosen ?? [named(runs, run.name), ...runs].find((each) => each && others(each).length);
+    const usual =
+      base && (base.name === run.name ? (others(base)[0] ?? name) : base.captures.at(-1));
+    const capture = chosen?.captures.includes(this.#baseline.capture)
+      ? this.#baseline.capture
+      : usual;
     const baseline = base && { run: base.name, capture, version: base.version };
     this.#view.compare.offer(runs, baseline);
     return baseline;
@@ -161,7 +177,10 @@ export class Page {
     const isNew = held?.key !== key || Boolean(held.answer?.pending);
     // A poll must not ask again for a slow answer that is already on its way.
     if (isNew && !this.#awaited.has(kind + key)) {
-      this.#awaited.set(kind + key, outcome(request).finally(() => this.#awaited.delete(kind + key)));
+      this.#awaited.set(
+        kind + key,
+        outcome(request).finally(() => this.#awaited.delete(kind + key)),
+      );
     }
     const result = await (isNew ? this.#awaited.get(kind + key) : held);
     if (turn !== this.#turn) throw new Error("superseded");

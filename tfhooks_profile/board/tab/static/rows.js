@@ -44,7 +44,9 @@ export class Rows {
   isOpen(node) {
     if (!node.children?.length) return false;
     if (this.matches) return this.#toggledInSearch.get(node.path) ?? this.#aboveMatches.has(node);
-    return this.#toggled.get(node.path) ?? (node.depth === 0 || (node.depth === 1 && !!node.hasLayers));
+    return (
+      this.#toggled.get(node.path) ?? (node.depth === 0 || (node.depth === 1 && !!node.hasLayers))
+    );
   }
 
   setOpen(node, open) {

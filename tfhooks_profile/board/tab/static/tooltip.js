@@ -5,7 +5,11 @@ const box = el("div", { class: "tooltip", role: "status", hidden: "" });
 /** Labelled values, without those that are null. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value !== null);
-  return el("dl", {}, known.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+  return el(
+    "dl",
+    {},
+    known.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))),
+  );
 }
 
 /** Shows the tooltip beside a pointer event or an element. */

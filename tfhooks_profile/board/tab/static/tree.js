@@ -21,7 +21,16 @@ function opNode(path, op, seconds, parent) {
   };
   const name = shortName(path, parent);
   const { depth } = parent;
-  return { name, path, kind: op.op_type, op, parent, depth: depth + 1, self: figures, total: figures };
+  return {
+    name,
+    path,
+    kind: op.op_type,
+    op,
+    parent,
+    depth: depth + 1,
+    self: figures,
+    total: figures,
+  };
 }
 
 /** Returns the nodes, each after its parent. Layers have `children`, and ops have `op`. */
@@ -53,7 +62,9 @@ export function buildTree({ layers, ops }) {
 /** The node of another capture that stands for the same layer or op. */
 export function counterpart(nodes, node) {
   const same = (other) =>
-    other.path === node.path && other.op?.op_type === node.op?.op_type && other.op?.device === node.op?.device;
+    other.path === node.path &&
+    other.op?.op_type === node.op?.op_type &&
+    other.op?.device === node.op?.device;
   return node && nodes.find(same);
 }
 

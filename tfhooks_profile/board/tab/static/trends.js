@@ -20,9 +20,17 @@ function draw({ field, text, counted, base }, captures, selected, width) {
   if (!known.length) return { shapes: [], points: [] };
   const most = Math.max(...known.map((capture) => Number(capture[field])));
   const unit = base && most ? base ** Math.floor(Math.log(most) / Math.log(base)) : 1;
-  const steps = linearAxis(captures[0].step, captures.at(-1).step, { ticks: width / 90, leastStep: 1 });
+  const steps = linearAxis(captures[0].step, captures.at(-1).step, {
+    ticks: width / 90,
+    leastStep: 1,
+  });
   const values = linearAxis(0, most, { ticks: 4, widen: true, unit });
-  const { x, y, grid } = frame(width, HEIGHT, { ...steps, text: format.count }, { ...values, text });
+  const { x, y, grid } = frame(
+    width,
+    HEIGHT,
+    { ...steps, text: format.count },
+    { ...values, text },
+  );
   const points = known.map((capture) => ({ capture, x: x(capture.step), y: y(capture[field]) }));
   // The line breaks at a capture that lacks the figure.
   const path = captures.map((capture, at) => {
@@ -51,7 +59,9 @@ function describe(near, { capture }) {
 function caption({ captures, total, pending }) {
   const some = captures.length < total;
   return [
-    some ? `${format.count(captures.length)} of ${format.plural(total, "capture")}` : format.plural(total, "capture"),
+    some
+      ? `${format.count(captures.length)} of ${format.plural(total, "capture")}`
+      : format.plural(total, "capture"),
     pending ? ", still reading. " : ", by step. ",
     captures.some((capture) => capture.lower_bound) && "A hollow point is a lower bound. ",
     captures.some((capture) => capture.estimated) && "The FLOPs include estimates.",
@@ -77,11 +87,27 @@ export function trends(actions) {
       nothing.hidden = !chart.node.hidden || !captures.length;
       chart.redraw();
     };
-    const node = el("figure", { "data-series": series.field }, el("h3", {}, series.title), chart.node, nothing);
+    const node = el(
+      "figure",
+      { "data-series": series.field },
+      el("h3", {}, series.title),
+      chart.node,
+      nothing,
+    );
     return { node, update };
   });
   return {
-    node: card("trends", "Trends", null, el("div", { class: "small-plots" }, figures.map(({ node }) => node)), about),
+    node: card(
+      "trends",
+      "Trends",
+      null,
+      el(
+        "div",
+        { class: "small-plots" },
+        figures.map(({ node }) => node),
+      ),
+      about,
+    ),
     /** `run` is missing until the run's trends have arrived. */
     show(run, selectedName) {
       captures = run?.captures ?? [];

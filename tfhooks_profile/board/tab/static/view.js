@@ -15,7 +15,14 @@ import { trends } from "./trends.js";
 
 const LATEST = "";
 const PROBLEMS_SHOWN = 50;
-const PLACES = { headline: "Overview", layers: "Layers", loops: "Loops", roofline: "Roofline", trends: "Trends", compare: "Compare" };
+const PLACES = {
+  headline: "Overview",
+  layers: "Layers",
+  loops: "Loops",
+  roofline: "Roofline",
+  trends: "Trends",
+  compare: "Compare",
+};
 
 function goTo(id) {
   const section = document.getElementById(id);
@@ -32,9 +39,21 @@ function emptyState(logDirs) {
   ];
   return [
     el("h2", {}, "No profiles yet"),
-    el("p", {}, "Nothing was found below ", el("code", {}, logDirs.join(", ") || "--logdir"), ". Add one line to your training:"),
+    el(
+      "p",
+      {},
+      "Nothing was found below ",
+      el("code", {}, logDirs.join(", ") || "--logdir"),
+      ". Add one line to your training:",
+    ),
     el("pre", {}, usage.join("\n")),
-    el("p", {}, "The second step is always captured, and this page will show it. For an example, run ", el("code", {}, "tfhooks-profile demo LOG_DIR"), "."),
+    el(
+      "p",
+      {},
+      "The second step is always captured, and this page will show it. For an example, run ",
+      el("code", {}, "tfhooks-profile demo LOG_DIR"),
+      ".",
+    ),
   ];
 }
 
@@ -70,15 +89,40 @@ export function createView(actions, live) {
   const pair = (...names) => el("div", { class: "pair" }, names.map(node));
 
   const fixed = live ? null : "";
-  const run = el("select", { id: "run", disabled: fixed, onchange: () => actions.openRun(run.value) });
-  const capture = el("select", { id: "capture", disabled: fixed, onchange: () => actions.openCapture(capture.value || null) });
-  const places = Object.entries(PLACES).map(([id, text]) => [id, el("button", { onclick: () => goTo(id) }, text)]);
-  const nav = el("nav", { "aria-label": "Sections", hidden: "" }, places.map(([, button]) => button));
+  const run = el("select", {
+    id: "run",
+    disabled: fixed,
+    onchange: () => actions.openRun(run.value),
+  });
+  const capture = el("select", {
+    id: "capture",
+    disabled: fixed,
+    onchange: () => actions.openCapture(capture.value || null),
+  });
+  const places = Object.entries(PLACES).map(([id, text]) => [
+    id,
+    el("button", { onclick: () => goTo(id) }, text),
+  ]);
+  const nav = el(
+    "nav",
+    { "aria-label": "Sections", hidden: "" },
+    places.map(([, button]) => button),
+  );
   const taken = el("span", { class: "hint" });
-  const bar = el("header", { class: "bar", hidden: "" }, el("div", { class: "fields" }, field("Run", run), field("Capture", capture), taken), nav);
+  const bar = el(
+    "header",
+    { class: "bar", hidden: "" },
+    el("div", { class: "fields" }, field("Run", run), field("Capture", capture), taken),
+    nav,
+  );
   const failure = el("p", { id: "failure", class: "notice error", role: "alert", hidden: "" });
   const [problemCount, problemList] = [el("summary"), el("ul")];
-  const problems = el("details", { id: "problems", class: "notice", hidden: "" }, problemCount, problemList);
+  const problems = el(
+    "details",
+    { id: "problems", class: "notice", hidden: "" },
+    problemCount,
+    problemList,
+  );
   const empty = el("section", { id: "empty", class: "card", hidden: "" });
   const content = el(
     "div",
@@ -102,8 +146,16 @@ export function createView(actions, live) {
         return;
       }
       const captures = current.captures.map((name) => [name, format.captureLabel(name)]).reverse();
-      setOptions(run, runs.map(({ name }) => [name, name]), current.name);
-      setOptions(capture, live ? [[LATEST, "Latest"], ...captures] : captures, chosen ?? (live ? LATEST : captures[0][0]));
+      setOptions(
+        run,
+        runs.map(({ name }) => [name, name]),
+        current.name,
+      );
+      setOptions(
+        capture,
+        live ? [[LATEST, "Latest"], ...captures] : captures,
+        chosen ?? (live ? LATEST : captures[0][0]),
+      );
     },
     showCapture(shown) {
       [content.hidden, nav.hidden, taken.hidden] = Array(3).fill(!shown);
@@ -111,8 +163,17 @@ export function createView(actions, live) {
       nodes = buildTree(shown.tree);
       for (const part of Object.values(parts)) part.show({ ...shown, nodes });
       for (const [id, button] of places) button.hidden = node(id).hidden;
-      const when = shown.wall_time && new Date(shown.wall_time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
-      fill(taken, el("strong", { id: "shown" }, format.captureLabel(shown.name)), when ? `, ${when}` : "");
+      const when =
+        shown.wall_time &&
+        new Date(shown.wall_time * 1000).toLocaleString([], {
+          dateStyle: "medium",
+          timeStyle: "medium",
+        });
+      fill(
+        taken,
+        el("strong", { id: "shown" }, format.captureLabel(shown.name)),
+        when ? `, ${when}` : "",
+      );
     },
     /** Dims the figures, which are no longer those of the chosen capture. */
     showBusy(busy) {
@@ -126,9 +187,13 @@ export function createView(actions, live) {
       problems.hidden = !texts.length;
       const summary = `${format.plural(texts.length, "file")} could not be read, and the rest is shown`;
       const shown = texts.slice(0, PROBLEMS_SHOWN);
-      if (problemCount.textContent === summary && problemList.textContent === shown.join("")) return;
+      if (problemCount.textContent === summary && problemList.textContent === shown.join(""))
+        return;
       problemCount.textContent = summary;
-      fill(problemList, shown.map((text) => el("li", {}, text)));
+      fill(
+        problemList,
+        shown.map((text) => el("li", {}, text)),
+      );
       problems.open ||= texts.length <= 3;
     },
   };
