@@ -1,9 +1,9 @@
 """Op names: the runtime's, and the shorter ones that a profile shows."""
 
+import operator
 import re
 from collections.abc import Container
-from itertools import chain, count
-from os.path import commonprefix
+from itertools import chain, count, takewhile
 
 _LOWERED = re.compile(r"/(body|cond|then|else|branch\d+)/_\d+/")
 _REWRITE = re.compile(
@@ -34,10 +34,15 @@ def display(canonical_name: str) -> str:
 def _nest(owner: str, name: str) -> str:
     """Ops in a body repeat the name scope of their loop, though not the calls around it."""
     parts, inner = owner.split("/"), name.split("/")[:-1]
-    overlaps = [len(commonprefix([parts[start:], inner])) for start in range(len(parts))]
+    overlaps = [_shared(parts[start:], inner) for start in range(len(parts))]
     if not any(overlaps):
         return f"{owner}/{name}"
     return "/".join([*parts[: overlaps.index(max(overlaps))], name])
+
+
+def _shared(first: list[str], second: list[str]) -> int:
+    """How many segments the two begin with alike."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
 def unique(name: str, taken: Container[str]) -> str:

@@ -1,11 +1,9 @@
 """What every entry point shares: when to capture, where results go, and the failure policy."""
 
-import contextlib
 import dataclasses
-import logging
 import statistics
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter, time
 
 from tfhooks_profile import background, storage
@@ -15,59 +13,15 @@ from tfhooks_profile.analysis.result import Capture
 from tfhooks_profile.board.run import RunWriter
 from tfhooks_profile.capture import devices
 from tfhooks_profile.capture.records import open_records
+from tfhooks_profile.failures import Failures
 from tfhooks_profile.observation import Observation
 from tfhooks_profile.options import Options
 from tfhooks_profile.profile import Profile
 from tfhooks_profile.schedule import Schedule
 
-logger = logging.getLogger("tfhooks_profile")
-
 _TIMED_STEPS_KEPT = 25
 _TIMED_STEPS_WANTED = 5
 _TIMING_WAIT_SECONDS = 1.0
-
-
-class Failures:
-    """A failure of ours is logged once with its cause, and training goes on."""
-
-    def __init__(self, raise_errors: bool) -> None:
-        self._raise_errors = raise_errors
-        self._told: set[object] = set()
-        self._deferred: Exception | None = None
-
-    @contextlib.contextmanager
-    def guard(self, doing: str, *, defer: bool = False) -> Iterator[None]:
-        """With `defer`, an error that should raise waits for `raise_deferred`."""
-        try:
-            yield
-        except Exception as error:
-            if not self._raise_errors:
-                if self._is_new((doing, type(error))):
-                    logger.warning(
-                        "tfhooks_profile could not %s, and training goes on. %s: %s",
-                        doing,
-                        type(error).__name__,
-                        error,
-                        exc_info=logger.isEnabledFor(logging.DEBUG),
-                    )
-            elif defer:
-                self._deferred = self._deferred or error
-            else:
-                raise
-
-    def raise_deferred(self) -> None:
-        error, self._deferred = self._deferred, None
-        if error is not None:
-            raise error
-
-    def tell(self, message: str) -> None:
-        if self._is_new(message):
-            logger.warning("tfhooks_profile: %s", message)
-
-    def _is_new(self, key: object) -> bool:
-        known = key in self._told
-        self._told.add(key)
-        return not known
 
 
 class Recorder:
@@ -81,15 +35,19 @@ class Recorder:
         *,
         mode: str,
         worker: str = "",
+        part: str = "",
         also_write: Callable[[Capture], list[str]] | None = None,
     ) -> None:
-        """`also_write` writes further trace files and returns their paths, to be thinned."""
+        """`part` tells apart several runs of one mode.
+
+        `also_write` writes further trace files and returns their paths, to be thinned.
+        """
         self._options = options
         self._failures = failures
         self._mode = mode
         self._worker = worker
         self._also_write = also_write
-        self._directory = storage.run_directory(log_dir, mode, worker)
+        self._directory = storage.run_directory(log_dir, mode + part, worker)
         self._schedule = Schedule(options.save_steps, options.save_secs)
         self._analyser = Analyser(failures.tell, raise_errors=options.raise_errors)
         self._board = RunWriter(self._directory, open_records, options.max_traces, failures.tell)
@@ -98,6 +56,10 @@ class Recorder:
         self._stalled = False
         self._steps_recorded = 0
         self._cumulative_flops = 0
+
+    @property
+    def steps(self) -> int:
+        return self._schedule.steps
 
     def due(self, steps: int = 1) -> bool:
         """Whether to capture the next execution, which runs `steps` steps."""

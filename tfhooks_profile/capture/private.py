@@ -8,6 +8,7 @@ from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import op_def_registry, ops, tensor_util
 from tensorflow.python.profiler.internal import _pywrap_profiler
+from tensorflow.python.util import nest
 
 
 def eager_runtime_started() -> bool:
@@ -59,6 +60,10 @@ def eager_shape(tensor: Any) -> tuple[int, ...]:
     return shape
 
 
+def nest_paths(structure: Any) -> list[tuple[Any, ...]]:
+    return list(nest.yield_flat_paths(structure))
+
+
 def library_function(graph: Any, name: str) -> Any:
     """A function that an op of `graph` names, or None."""
     while graph is not None:
@@ -84,6 +89,40 @@ def variable_handles(variable: Any) -> list[Any]:
     return [handle] if hasattr(handle, "_numpy") else []
 
 
+def own_weights(layer: Any) -> list[Any]:
+    """A Keras layer's weights without those of its sublayers, whether it is built or not."""
+    lists = (
+        "trainable_variables",
+        "non_trainable_variables",
+        "trainable_weights",
+        "non_trainable_weights",
+    )
+    return [weight for name in lists for weight in vars(layer).get(f"_{name}", ())]
+
+
+def sublayers(layer: Any) -> list[Any]:
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def functional_calls(model: Any) -> list[str]:
+    """The names of what a Functional model of Keras 3 calls, in order; else empty."""
+    model = vars(model).get("_functional") or model
+    if "_operations_by_depth" not in vars(model):
+        return []
+    levels = sorted(model._nodes_by_depth.items(), key=lambda level: -level[0])
+    return [node.operation.name for _, nodes in levels for node in nodes if not node.is_input]
+
+
+def has_iterations(optimizer: Any) -> bool:
+    """Asking an unused legacy optimizer for `iterations` would create the variable."""
+    return any(vars(optimizer).get(name) is not None for name in ("_iterations", "iterations"))
+
+
+def steps_variable(model: Any) -> Any:
+    """Keras 2 keeps `steps_per_execution` in a variable; None in Keras 3."""
+    return vars(model).get("_steps_per_execution")
+
+
 def is_end_of_data_check(operation: Any) -> bool:
     """Whether an If is that of tf.distribute's `get_next`, whose other branch always raises."""
     callers = [frame for frame in operation.traceback if "/ops/" not in frame.filename]
@@ -100,6 +139,10 @@ def session_config(session: Any) -> Any:
 
 def session_closed(session: Any) -> bool:
     return bool(getattr(session, "_closed", False))
+
+
+def in_v1_control_flow(operation: Any) -> bool:
+    return operation._control_flow_context is not None
 
 
 def profiler_session() -> Any:

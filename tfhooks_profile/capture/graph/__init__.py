@@ -41,6 +41,20 @@ def count_call(
     return flatten(root)
 
 
+def count_operations(
+    graph: Any,
+    operations: Sequence[Any],
+    inputs: Sequence[tuple[Any, Tensor]],
+    results: Sequence[Any],
+) -> Work:
+    """One execution of a part of `graph`. `inputs` describes each tensor that it reads."""
+    function = Function(graph, operations, [tensor for tensor, _ in inputs], results)
+    root = Site(live(function, frozenset(range(len(results)))))
+    interpreter = Interpreter(root, Evaluator(Origin.SHAPES, eager=False))
+    interpreter.run([_argument(described) for _, described in inputs])
+    return flatten(root)
+
+
 def _argument(tensor: Tensor) -> Value:
     value = unknowable(tensor)
     if tensor.dtype == "resource":

@@ -85,6 +85,15 @@ class Call:
         }
         return [substitutes.get(private.tensor_id(tensor), tensor) for tensor in self.arguments]
 
+    def steps(self, most: int) -> int:
+        """How many steps it runs: `most`, unless the data ends first."""
+        first = next(iter(self.ahead.values()), None)
+        return (
+            max(len(first.batches), 1)
+            if first and most > 1 and (first.ended or self._all_read)
+            else most
+        )
+
     def signature(self) -> Hashable:
         """Equal for calls that differ in nothing but contents."""
         return tuple([self._signature(tensor) for tensor in self.arguments])

@@ -31,8 +31,8 @@ class Framing:
     """The name scopes open around it."""
     steps: int = 1
     """Above 1, it runs up to that many steps, of which the last is counted."""
-    batches_as_arguments: bool = False
-    """The steps' batches are its first arguments, and are not read from an iterator."""
+    last_batch: tuple[int, ...] = ()
+    """Where the steps' batches are arguments, the positions of the last one's."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ class Counter:
         results = len(runtime_function.cached_definition.signature.output_arg)
         self._program = live(self.function, frozenset(range(results)))
         self._compiled = is_compiled(runtime_function)
-        self._inputs = len(runtime_function.graph.inputs) - len(runtime_function.graph.captures)
+        self.executions = 0
+        """How many ops the latest walk met."""
         self._settled: OrderedDict[Hashable, Count] = OrderedDict()
         self._needs_weights: bool | None = None
         self._scalars: dict[int, str] = {}
@@ -128,16 +129,17 @@ class Counter:
             walk.step += 1
             walk.earlier |= root.forget()
 
-        by_batch = framing.steps > 1 and not framing.batches_as_arguments
+        by_batch = framing.steps > 1 and not framing.last_batch
         interpreter = Interpreter(
             root, evaluator, sightings=sightings, on_batch=on_batch if by_batch else None
         )
         walk = _Walk(interpreter, evaluator.asked, framing)
         with private.eager_mode(), private.hidden_from_tapes():
             interpreter.run(call.values())
-        if framing.steps > 1 and framing.batches_as_arguments:
-            last_batch = range(self._inputs - self._inputs // framing.steps, self._inputs)
-            walk.step, walk.earlier = framing.steps, frozenset(root.forget_before(last_batch))
+        if framing.last_batch:
+            walk.step = framing.steps
+            walk.earlier = frozenset(root.forget_before(framing.last_batch))
+        self.executions = interpreter.executions
         return walk
 
 

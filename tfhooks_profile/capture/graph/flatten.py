@@ -56,7 +56,7 @@ def _visit(site: Site, arguments: list[Producers], place: _Place, flat: _Flat) -
         instruction = tally.step.instruction
         inputs = [producers.get(slot, set()) for slot in instruction.inputs]
         if tally.children:
-            outputs = _visit_inside(tally, inputs, function, place, flat)
+            outputs = _visit_inside(tally, inputs, site, place, flat)
             producers.update(zip(instruction.outputs, outputs, strict=False))
         elif tally.runs:
             node = Node(
@@ -75,12 +75,14 @@ def _visit(site: Site, arguments: list[Producers], place: _Place, flat: _Flat) -
 
 
 def _visit_inside(
-    tally: Tally, inputs: list[Producers], caller: Function, place: _Place, flat: _Flat
+    tally: Tally, inputs: list[Producers], caller: Site, place: _Place, flat: _Flat
 ) -> list[Producers]:
     instruction, children = tally.step.instruction, tally.children
     place = replace(place, device=instruction.device or place.device)
     if "" in children:
-        inside = replace(place, prefix=f"{place.prefix}{_call_scope(instruction, caller)}/")
+        inside = replace(
+            place, prefix=f"{place.prefix}{_call_scope(instruction, caller.program.function)}/"
+        )
         return _visit(children[""], inputs, inside, flat)
     name = flat.name(place, instruction)
     if tally.gap:
@@ -97,6 +99,9 @@ def _visit_inside(
         outputs, inputs = [set() for _ in instruction.outputs], inputs[1:]
     for role, child in children.items():
         prefix = f"{place.prefix}{instruction.name}/{role}{names.BOUNDARY}"
+        # The loop over steps, and the branch around each, are Keras's and not the model's.
+        if child.spans_steps or (caller.spans_steps and caller.prefix and "body" not in children):
+            prefix = place.prefix
         results = _visit(child, inputs, replace(place, prefix=prefix), flat)
         if role != "cond":
             for output, result in zip(outputs, results, strict=False):

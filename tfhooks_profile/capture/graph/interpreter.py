@@ -69,7 +69,7 @@ class Interpreter:
         self._sightings = sightings
         self._on_batch = on_batch
         self._give_up = give_up
-        self._budget = MAX_EXECUTIONS
+        self.executions = 0
         self._probing = False
         self._resources: list[Resource] = []
         self._sighted_choices: dict[Value, int] = {}
@@ -91,7 +91,7 @@ class Interpreter:
         given = arguments[: function.parameters]
         slots[: len(given)] = given
         site.passes += 1
-        self._budget -= len(site.tallies)
+        self.executions += len(site.tallies)
         self._stack.append(site)
         for tally in site.tallies:
             instruction = tally.step.instruction
@@ -204,7 +204,7 @@ class Interpreter:
     def _loop(self, site: Site, tally: Tally, carried: Values) -> Values:
         cond, body = site.child(tally, "cond"), site.child(tally, "body")
         first = True
-        while self._budget > 0:
+        while self.executions < MAX_EXECUTIONS:
             (verdict,) = self._walk(cond, carried)
             try:
                 more = _truth(self._evaluator.array(verdict))

@@ -1,7 +1,7 @@
 """The tally of a function at one place in a step's tree of calls, loops and branches."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tfhooks_profile.capture.graph.liveness import Program, Step
 from tfhooks_profile.names import BOUNDARY
@@ -66,7 +66,7 @@ class Site:
                 names |= child.forget()
         return names
 
-    def forget_before(self, parameters: range) -> set[str]:
+    def forget_before(self, parameters: Collection[int]) -> set[str]:
         """Clears the tallies before the first op that reads one of `parameters`."""
         readers = (
             index

@@ -1,0 +1,89 @@
+"""Traces one forward call of a model or a function, and counts it without running it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfhooks_profile.capture import keras_model, private, statistics
+from tfhooks_profile.capture.graph.call import Call
+from tfhooks_profile.capture.graph.counter import Counter
+from tfhooks_profile.capture.graph.kernel import partial_shape
+from tfhooks_profile.capture.graph.shapes import whole
+from tfhooks_profile.capture.signatures import caller, default_inputs
+from tfhooks_profile.capture.surroundings import survey
+from tfhooks_profile.observation import Observation, Tensor
+
+
+@dataclass(frozen=True)
+class Described:
+    """An input that was given as a spec, without values."""
+
+    name: str
+    shape: tuple[int | None, ...] | None
+
+
+def observe_forward(target: Any, inputs: Sequence[Any]) -> tuple[Observation, list[Described]]:
+    notes: tuple[str, ...] = ()
+    with private.eager_mode():
+        function = caller(target, inputs)
+        if not inputs:
+            inputs, notes = default_inputs(target)
+        leaves = [_as_tensorflow(leaf) for leaf in tf.nest.flatten(inputs)]
+        concrete = _trace(function, inputs, leaves)
+        parts = tf.nest.flatten(
+            [leaf for leaf in leaves if _is_input(leaf)], expand_composites=True
+        )
+        arguments = [
+            Tensor(part.dtype.name, whole(partial_shape(part)))
+            if isinstance(part, tf.TensorSpec)
+            else part
+            for part in parts
+        ]
+        call = Call([*arguments, *concrete.captured_inputs])
+        work = Counter(private.runtime_function(concrete)).now(call)
+    statistics.install()
+    models = keras_model.describe_layers(survey(target).layers)
+    described = [
+        Described(_name(path, leaf), partial_shape(leaf))
+        for path, leaf in zip(private.nest_paths(list(inputs)), leaves, strict=True)
+        if isinstance(leaf, tf.TypeSpec)
+    ]
+    return Observation(step=0, work=work, models=models, notes=notes), described
+
+
+def _trace(function: Callable[..., Any], inputs: Sequence[Any], leaves: list[Any]) -> Any:
+    def forward(*given: Any) -> list[Any]:
+        tensors = iter(given)
+        filled = [next(tensors) if _is_input(leaf) else leaf for leaf in leaves]
+        results = function(*tf.nest.pack_sequence_as(inputs, filled))
+        return [result for result in tf.nest.flatten(results) if tf.is_tensor(result)]
+
+    specs = [_bare_spec(leaf) for leaf in leaves if _is_input(leaf)]
+    return tf.function(forward).get_concrete_function(*specs)
+
+
+def _as_tensorflow(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return tf.constant(leaf)
+    if keras_model.is_a(leaf, "KerasTensor"):
+        return tf.TensorSpec(leaf.shape, leaf.dtype, leaf.name)
+    return leaf
+
+
+def _is_input(leaf: Any) -> bool:
+    """Anything else, such as a number or a variable, reaches the function as it is."""
+    return isinstance(leaf, tf.TypeSpec | tf.Tensor | tf.RaggedTensor | tf.SparseTensor)
+
+
+def _bare_spec(leaf: Any) -> Any:
+    if isinstance(leaf, tf.TensorSpec):
+        return tf.TensorSpec(leaf.shape, leaf.dtype)
+    return leaf if isinstance(leaf, tf.TypeSpec) else tf.type_spec_from_value(leaf)
+
+
+def _name(path: Sequence[Any], spec: Any) -> str:
+    place = f"input {path[0]}" + "".join(f"[{key!r}]" for key in path[1:])
+    return f"{place} ({spec.name!r})" if getattr(spec, "name", None) else place

@@ -1,0 +1,112 @@
+"""What we read from Keras objects. Keras 3, Keras 2 and tf-keras are told by their classes' names."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfhooks_profile.capture import private
+from tfhooks_profile.capture.watch import Execution
+from tfhooks_profile.observation import ModelLayer
+
+
+def is_a(thing: Any, *class_names: str) -> bool:
+    """Whether it derives from one of these classes of any Keras."""
+    return any(
+        base.__name__ in class_names and "keras" in str(base.__module__)
+        for base in type(thing).__mro__
+    )
+
+
+def is_layer(thing: Any) -> bool:
+    return is_a(thing, "Layer") and not is_a(thing, "Metric", "InputLayer")
+
+
+def is_optimizer(thing: Any) -> bool:
+    return is_a(thing, "Optimizer", "OptimizerV2", "BaseLossScaleOptimizer")
+
+
+def describe_layers(layers: Sequence[Any]) -> tuple[ModelLayer, ...]:
+    """A tree for each of the layers that is not inside another."""
+    inner = {id(each) for layer in layers for each in _family(layer, ())}
+    return tuple(_describe(layer, ()) for layer in layers if id(layer) not in inner)
+
+
+def _children(layer: Any, ancestors: tuple[int, ...]) -> list[Any]:
+    return [
+        each for each in private.sublayers(layer) if is_layer(each) and id(each) not in ancestors
+    ]
+
+
+def _family(layer: Any, ancestors: tuple[int, ...]) -> Iterable[Any]:
+    ancestors += (id(layer),)
+    for child in _children(layer, ancestors):
+        yield child
+        yield from _family(child, ancestors)
+
+
+def _describe(layer: Any, ancestors: tuple[int, ...]) -> ModelLayer:
+    ancestors += (id(layer),)
+    variables = {}
+    for weight in private.own_weights(layer):
+        keys = [private.tensor_id(handle) for handle in private.variable_handles(weight)]
+        if keys:
+            variables |= dict.fromkeys(keys, 0)
+            variables[keys[0]] = math.prod(size or 0 for size in weight.shape)
+    return ModelLayer(
+        name=layer.name,
+        kind=type(layer).__name__,
+        variables=variables,
+        children=tuple(_describe(child, ancestors) for child in _children(layer, ancestors)),
+        calls=tuple(private.functional_calls(layer)),
+    )
+
+
+def optimizers_of(model: Any) -> list[Any]:
+    """The compiled one first, then any that a custom `train_step` keeps on the model."""
+    held = [getattr(model, "optimizer", None), *vars(model).values()]
+    return list({id(each): each for each in held if is_optimizer(each)}.values())
+
+
+def optimizer_scopes(optimizers: Iterable[Any]) -> tuple[str, ...]:
+    both = [each for optimizer in optimizers for each in (optimizer, _inner(optimizer))]
+    given = (vars(each).get(key) for each in both for key in ("name", "_name"))
+    return tuple(dict.fromkeys(name for name in given if isinstance(name, str)))
+
+
+def optimizer_steps(optimizers: Sequence[Any]) -> int | None:
+    """By the first optimizer in use; None if none is."""
+    for optimizer in map(_inner, optimizers):
+        if private.has_iterations(optimizer):
+            done = int(optimizer.iterations.numpy())
+            if done or getattr(optimizer, "gradient_accumulation_steps", None):
+                return done
+    return None
+
+
+def _inner(optimizer: Any) -> Any:
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def steps_per_execution(model: Any) -> int:
+    variable = private.steps_variable(model)
+    return int(
+        getattr(model, "steps_per_execution", 1) or 1 if variable is None else variable.numpy()
+    )
+
+
+def execution_of(model: Any, steps: int, arguments: Sequence[Any]) -> Execution:
+    """Describes a call of the model's train, test or predict function."""
+    if steps == 1:
+        return Execution()
+    if arguments and isinstance(arguments[0], list):
+        # `predict` in Keras 3 passes the batches themselves.
+        batches = arguments[0]
+        last = tf.nest.flatten(batches[-1], expand_composites=True) if len(batches) > 1 else []
+        return Execution(
+            len(batches), {private.tensor_id(each) for each in last if tf.is_tensor(each)}
+        )
+    variable = private.steps_variable(model)
+    handles = [] if variable is None else private.variable_handles(variable)
+    return Execution(steps, settings={private.tensor_id(handle) for handle in handles})

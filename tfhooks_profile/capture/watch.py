@@ -1,0 +1,206 @@
+"""Watches one real step of TensorFlow 2: its trace, its function calls and its eager ops."""
+
+import contextlib
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tensorflow as tf
+
+from tfhooks_profile.capture import private, tracing
+from tfhooks_profile.capture.eager import EagerLog
+from tfhooks_profile.capture.graph.batches import InputError
+from tfhooks_profile.capture.graph.call import Call
+from tfhooks_profile.capture.graph.counter import Count, Counter, Framing
+from tfhooks_profile.capture.graph.sightings import Sightings
+from tfhooks_profile.capture.merge import merge
+from tfhooks_profile.observation import Trace, Work
+from tfhooks_profile.profile import Uncounted
+
+MAX_TRACED_EXECUTIONS = 2**20
+"""A trace of more ops than this would take gigabytes, so such a step is counted but not timed."""
+
+_FUNCTIONS_KEPT = 64
+_STEPS_KEPT = 8
+
+Guard = Callable[[str], AbstractContextManager[None]]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What the framework knows of the call that is about to run."""
+
+    steps: int = 1
+    last_batch: Collection[int] = ()
+    """Ids of the last step's tensors, where the batches are arguments."""
+    settings: Collection[int] = ()
+    """Ids of variables that no step writes."""
+
+
+class Memory:
+    """What one run remembers from capture to capture."""
+
+    def __init__(self) -> None:
+        self._counters: OrderedDict[bytes, Counter] = OrderedDict()
+        self._steps: OrderedDict[Any, Work] = OrderedDict()
+
+    def counter(self, function: Any) -> Counter:
+        return _recall(self._counters, function.name, lambda: Counter(function), _FUNCTIONS_KEPT)
+
+    def step(self, calls: Sequence[Work], eager: Work) -> Work:
+        """Equal steps get the same object, so that their analysis is reused."""
+        shape = [(node.name, node.runs, node.inputs, repr(node.attrs)) for node in eager.nodes]
+        key = (*calls, *shape, *eager.eager_order.values())
+        parts = [eager, *calls] if eager.nodes or not calls else calls
+        return _recall(self._steps, key, lambda: merge(parts), _STEPS_KEPT)
+
+
+def _recall(cache: OrderedDict[Any, Any], key: Any, make: Callable[[], Any], size: int) -> Any:
+    if key not in cache:
+        cache[key] = make()
+        if len(cache) > size:
+            cache.popitem(last=False)
+    cache.move_to_end(key)
+    return cache[key]
+
+
+@dataclass(frozen=True)
+class _Seen:
+    position: int
+    """Among the eager ops."""
+    counter: Counter
+    finish: Callable[[Sightings | None], Count]
+    steps: int
+
+
+class Watch:
+    """Inside the step, no failure of ours gets past `guard`; what it loses is listed as a gap."""
+
+    def __init__(self, memory: Memory, execution: Execution, guard: Guard) -> None:
+        self._memory = memory
+        self._execution = execution
+        self._guard = guard
+        self._eager = EagerLog(execution.steps, execution.last_batch)
+        self._calls: list[_Seen] = []
+        self._gaps: dict[str, Uncounted] = {}
+        self._tracer: tracing.Tracer | None = None
+        self._busy = False
+        self.xspace = b""
+        self.notes: list[str] = []
+
+    @contextlib.contextmanager
+    def around_step(self) -> Iterator[None]:
+        try:
+            with self._guard("start the profiler"):
+                try:
+                    self._tracer = tracing.Tracer()
+                except (tf.errors.AlreadyExistsError, tf.errors.UnavailableError):
+                    self.notes.append("Another profiler was running, so there are no op times.")
+            with private.watching(self._on_op, self._on_call):
+                yield
+            if self._tracer is not None:
+                with self._guard("collect the trace"):
+                    self.xspace = self._tracer.finish()
+                    if not self.xspace:
+                        self.notes.append(
+                            "The trace was too large to keep, so there are no op times."
+                        )
+        finally:
+            self._stop_tracing()
+
+    def steps(self) -> int:
+        """How many steps the execution ran."""
+        if self._eager.batches:
+            return self._eager.batches
+        return min((seen.steps for seen in self._calls), default=self._execution.steps)
+
+    def work(self, trace: Trace | None) -> tuple[Work, int]:
+        """The work of one step, and how many of the execution's steps came after it."""
+        calls = [seen for seen in self._calls if seen.position >= self._eager.step_start]
+        # Two calls can give their loops the same names.
+        alone = sum(seen.counter.function.has_control_flow for seen in self._calls) == 1
+        sightings = Sightings(trace) if trace and alone else None
+        counts = [seen.finish(sightings) for seen in calls]
+        work = self._memory.step([count.work for count in counts], self._eager.work())
+        if self._gaps:
+            work = replace(work, gaps=(*work.gaps, *self._gaps.values()))
+        whole = len(counts) == 1 and not self._eager.batches and not self._execution.last_batch
+        return work, max(self.steps() - counts[0].step, 0) if whole else 0
+
+    def _on_op(
+        self,
+        op_type: Any,
+        inputs: Any,
+        attrs: Any,
+        outputs: Any,
+        op_name: Any = None,
+        graph: Any = None,
+    ) -> None:
+        if self._busy or graph is not None or tf.inside_function():
+            return
+        op_type = tf.compat.as_str(op_type)
+        with self._counting(op_type, "count an eager op"):
+            if private.op_definition(op_type) is None:
+                raise LookupError(
+                    f"{op_type} is a function that was not called through tf.function"
+                )
+            self._eager.add(op_type, inputs, attrs, outputs or ())
+
+    def _on_call(self, function: Any, arguments: Sequence[Any], run: Callable[..., Any]) -> Any:
+        if self._busy:
+            return run(arguments)
+        self._busy = True
+        try:
+            call, error = Call(arguments), None
+            try:
+                with self._counting(function.name.decode(), "count a function"):
+                    self._prepare(function, call)
+            except InputError as failure:
+                error = failure.error
+            if error is not None:
+                raise error
+            with tracing.own_work():
+                arguments = call.give_back()
+            return run(arguments)
+        finally:
+            self._busy = False
+
+    def _prepare(self, function: Any, call: Call) -> None:
+        execution = self._execution
+        with contextlib.ExitStack() as own:
+
+            def as_the_steps_own(read: Callable[[], None]) -> None:
+                own.close()
+                read()
+                own.enter_context(tracing.own_work())
+
+            own.enter_context(tracing.own_work())
+            counter = self._memory.counter(function)
+            keys = map(private.tensor_id, call.arguments) if execution.last_batch else ()
+            last_batch = tuple(at for at, key in enumerate(keys) if key in execution.last_batch)
+            framing = Framing(self._eager.add_call(call.arguments), execution.steps, last_batch)
+            call.read_ahead(counter.function, execution.settings, as_the_steps_own)
+            finish = counter.before(call, framing)
+        self._calls.append(_Seen(len(self._eager), counter, finish, call.steps(execution.steps)))
+        if self._tracer and counter.executions > MAX_TRACED_EXECUTIONS:
+            self._stop_tracing()
+            self.notes.append(
+                f"The step runs over {MAX_TRACED_EXECUTIONS:,} ops, too many to time."
+            )
+
+    @contextlib.contextmanager
+    def _counting(self, name: str, doing: str) -> Iterator[None]:
+        with self._guard(doing):
+            try:
+                yield
+            except Exception as error:
+                reason = f"the profiler failed on it: {type(error).__name__}: {error}"
+                self._gaps[name] = Uncounted(name=name, op_type=name, reason=reason)
+                raise
+
+    def _stop_tracing(self) -> None:
+        tracer, self._tracer = self._tracer, None
+        if tracer is not None:
+            tracer.discard()

@@ -1,0 +1,21 @@
+"""Tells which Keras set-ups cannot be profiled, without importing TensorFlow."""
+
+import sys
+from typing import Any
+
+
+def obstacle(model: Any) -> str | None:
+    """Why this model's steps cannot be profiled, or None."""
+    roots = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+    if "keras" in roots and (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
+        return f"Keras is running on {backend}, and only its TensorFlow backend can be profiled"
+    return strategy_obstacle(getattr(model, "distribute_strategy", None))
+
+
+def strategy_obstacle(strategy: Any) -> str | None:
+    kinds = " ".join(base.__name__ for base in type(strategy).__mro__)
+    if "TPUStrategy" in kinds:
+        return "steps on a TPU cannot be profiled"
+    if "ParameterServerStrategyV2" in kinds:
+        return "a coordinator runs its steps on remote workers, where they cannot be profiled"
+    return None
