@@ -60,6 +60,10 @@ def eager_shape(tensor: Any) -> tuple[int, ...]:
     return shape
 
 
+def serialized_options(data_options: Any) -> bytes:
+    return bytes(data_options._to_proto().SerializeToString())
+
+
 def nest_paths(structure: Any) -> list[tuple[Any, ...]]:
     return list(nest.yield_flat_paths(structure))
 

@@ -1,0 +1,294 @@
+"""ProfilerHook in a MonitoredTrainingSession."""
+
+import copy
+import inspect
+import json
+import logging
+import pickle
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.capture.session.running import ones, products, rows, strict_hook, variable
+from tests.models import session as models
+from tfhooks_profile import ProfilerHook, load_profiles
+from tfhooks_profile.capture.session import tap
+
+v1 = tf.compat.v1
+
+
+@pytest.fixture
+def graph():
+    with tf.Graph().as_default() as default:
+        yield default
+
+
+@pytest.fixture
+def train(graph):
+    return models.mlp()[1]
+
+
+def run_steps(fetches, steps, *hooks, **options):
+    with v1.train.MonitoredTrainingSession(hooks=hooks, **options) as session:
+        return [session.run(fetches) for _ in range(steps)]
+
+
+def steps_in(directory):
+    return [profile.step for profile in load_profiles(directory)]
+
+
+def timelines_in(directory):
+    return sorted(path.name for path in directory.glob("timeline-*.json"))
+
+
+class Acts(v1.train.SessionRunHook):
+    """Calls `before(step, session)` and `after(step, run_values)`, counting from 1."""
+
+    def __init__(self, before=None, after=None):
+        self._before, self._after, self._step = before, after, 0
+
+    def before_run(self, run_context):
+        self._step += 1
+        if self._before:
+            self._before(self._step, run_context.session)
+
+    def after_run(self, run_context, run_values):
+        if self._after:
+            self._after(self._step, run_values)
+
+
+def test_the_arguments_are_those_of_tensorflows_hook():
+    def leading(hook):
+        parameters = list(inspect.signature(hook.__init__).parameters.values())
+        return [(each.name, each.default) for each in parameters if each.kind != each.KEYWORD_ONLY]
+
+    assert leading(ProfilerHook) == leading(v1.train.ProfilerHook)
+    assert isinstance(ProfilerHook(), v1.train.SessionRunHook)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"save_steps": 0}, {"output_dir": 3}, {"show_memory": "yes"}, {"show_dataflow": None}],
+)
+def test_a_bad_argument_is_named_at_construction(bad):
+    with pytest.raises((TypeError, ValueError), match=next(iter(bad))):
+        ProfilerHook(**bad)
+
+
+def test_the_second_step_and_every_nth_after_it_are_captured(train, tmp_path):
+    directory = tmp_path / "my logs é"
+    run_steps(train, 9, strict_hook(directory, save_steps=3))
+    assert steps_in(directory) == [2, 5, 8]
+    assert timelines_in(directory) == [f"timeline-{step}.json" for step in (2, 5, 8)]
+
+
+def test_a_profile_has_layers_phases_times_and_memory(train, tmp_path):
+    run_steps(train, 4, strict_hook(tmp_path, save_steps=100))
+    (profile,) = load_profiles(tmp_path)
+    assert {layer.path: layer.parameters for layer in profile.layers} == {
+        "hidden": 784 * 15 + 15,
+        "logits": 15 * 10 + 10,
+    }
+    found = rows(profile)
+    matmul, gradient = found["hidden/MatMul"], found["gradients/hidden/MatMul_grad/MatMul_1"]
+    assert (matmul.layer, matmul.phase, matmul.device) == ("hidden", "forward", "CPU:0")
+    assert (gradient.layer, gradient.phase) == ("hidden", "backward")
+    assert matmul.output_bytes == 128 * 15 * 4 <= matmul.allocated_bytes
+    assert found["IteratorGetNext"].phase == "input"
+    assert {op.phase for name, op in found.items() if name.startswith("Adam/")} == {"optimizer"}
+    assert 0 < matmul.seconds < profile.traced_seconds
+    assert profile.step_seconds > 0
+    assert profile.peak_bytes >= 784 * 15 * 4  # The gradient of the first kernel.
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_timeline_has_dataflow_and_memory_when_asked(train, tmp_path, shown):
+    run_steps(train, 2, strict_hook(tmp_path, show_dataflow=shown, show_memory=shown))
+    events = json.loads((tmp_path / "timeline-2.json").read_text())["traceEvents"]
+    kinds = {event["ph"] for event in events}
+    assert ("s" in kinds, "C" in kinds) == (shown, shown)
+    assert "hidden/MatMul" in {event["args"]["name"] for event in events if event["ph"] == "X"}
+
+
+def test_timelines_are_thinned_and_profiles_are_kept(train, tmp_path):
+    run_steps(train, 7, strict_hook(tmp_path, max_traces=2))
+    assert len(timelines_in(tmp_path)) == 2
+    assert steps_in(tmp_path) == [2, 3, 4, 5, 6, 7]
+
+
+def test_the_step_carries_on_from_a_checkpoint_with_the_same_hook(tmp_path):
+    hook = strict_hook(tmp_path, save_steps=100)
+    for _ in range(2):
+        with tf.Graph().as_default():
+            run_steps(models.mlp()[1], 3, hook, checkpoint_dir=str(tmp_path))
+    assert steps_in(tmp_path) == [2, 5]
+
+
+def test_without_a_global_step_the_runs_are_counted(graph, tmp_path):
+    train = v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(variable(2) ** 2))
+    run_steps(train, 4, strict_hook(tmp_path, save_steps=2))
+    assert [(each.mode, each.step) for each in load_profiles(tmp_path)] == [
+        ("train", 2),
+        ("train", 4),
+    ]
+
+
+def test_validation_and_reads_in_a_training_session_are_kept_apart(graph, tmp_path):
+    logits, train = models.mlp()
+    with v1.train.MonitoredTrainingSession(hooks=[strict_hook(tmp_path, save_steps=2)]) as session:
+        for _ in range(4):
+            session.run([train])
+            session.run({"logits": logits})
+            session.run(v1.train.get_global_step())
+    found = {(each.mode, each.step): products(each) for each in load_profiles(tmp_path)}
+    assert found == {
+        ("train", 2): models.MLP_STEP,
+        ("train", 4): models.MLP_STEP,
+        ("evaluate", 2): models.MLP_FORWARD,
+        ("evaluate", 4): models.MLP_FORWARD,
+    }
+
+
+def test_a_hook_in_use_can_be_hashed_copied_and_pickled(train, tmp_path):
+    hook = strict_hook(tmp_path)
+    with v1.train.MonitoredTrainingSession(hooks=[hook]) as session:
+        session.run(train)
+        session.run(train)
+        copies = [copy.deepcopy(hook), pickle.loads(pickle.dumps(hook))]
+    assert len({hook, *copies}) == 3
+    run_steps(train, 2, copies[0])
+    assert steps_in(tmp_path) == [2, 2]
+
+
+def test_training_is_bit_identical_and_effects_happen_once(tmp_path):
+    def train(*hooks):
+        calls = []
+        with tf.Graph().as_default():
+            v1.set_random_seed(1)
+            x, labels = v1.data.make_one_shot_iterator(
+                models.batches(8).shuffle(4, seed=2)
+            ).get_next()
+            h = models.dense(x, 6, "hidden")
+            scale, offset = models.weights("scale", 6), models.weights("offset", 6)
+            h = v1.nn.fused_batch_norm(h[:, None, None], scale, offset)[0][:, 0, 0]
+            loss = models.cross_entropy(models.dense(tf.nn.dropout(h, 0.5), 10, "logits"), labels)
+            noted = tf.numpy_function(calls.append, [labels], [])
+            fetches = [loss, models.minimize(loss), noted]
+            with v1.train.MonitoredTrainingSession(hooks=hooks) as session:
+                losses = [session.run(fetches)[0] for _ in range(5)]
+                state = session.run(v1.global_variables())
+        return [np.asarray(each).tobytes() for each in (*losses, *state, *calls)]
+
+    assert train(strict_hook(tmp_path)) == train()
+    assert steps_in(tmp_path) == [2, 3, 4, 5]
+
+
+def test_a_plain_step_gets_no_fetch_no_trace_and_no_extra_run(train, tmp_path, monkeypatch):
+    runs, plain_run = [], v1.Session.run
+
+    def spy(session, fetches, feed_dict=None, options=None, run_metadata=None):
+        runs.append((list(fetches) if isinstance(fetches, dict) else None, options))
+        return plain_run(session, fetches, feed_dict, options, run_metadata)
+
+    hook = strict_hook(tmp_path, save_steps=100)
+    with v1.train.MonitoredSession(hooks=[hook]) as session:
+        session.run(train)
+        session.run(train)
+        monkeypatch.setattr(v1.Session, "run", spy)
+        session.run(train)
+    assert runs == [(["caller"], v1.RunOptions())]
+
+
+def test_the_callers_options_and_metadata_can_be_reused(train, tmp_path):
+    options, metadata = v1.RunOptions(timeout_in_ms=60_000), v1.RunMetadata()
+    hook = strict_hook(tmp_path, save_steps=100)
+    with v1.train.MonitoredTrainingSession(hooks=[hook]) as session:
+        for _ in range(3):
+            session.run(train, options=options, run_metadata=metadata)
+            assert options == v1.RunOptions(timeout_in_ms=60_000)
+    assert not metadata.step_stats.dev_stats
+    assert products(load_profiles(tmp_path)[0]) == models.MLP_STEP
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_tensorflows_hook_and_ours_capture_the_same_steps(train, tmp_path, order):
+    stock = v1.train.ProfilerHook(save_steps=1, output_dir=str(tmp_path / "stock"))
+    hooks = [stock, strict_hook(tmp_path / "ours"), strict_hook(tmp_path / "again")]
+    run_steps(train, 3, *hooks[::order])
+    assert timelines_in(tmp_path / "stock") == timelines_in(tmp_path / "ours")
+    assert "MatMul" in (tmp_path / "stock" / "timeline-3.json").read_text()
+    for name in ("ours", "again"):
+        profiles = load_profiles(tmp_path / name)
+        assert [products(each) for each in profiles] == [models.MLP_STEP] * 2
+        assert [each.step_seconds for each in profiles] == [None, None]
+
+
+def test_a_run_that_another_hook_makes_is_not_taken_for_the_step(graph, tmp_path):
+    logits, train = models.mlp()
+    run_steps(train, 2, strict_hook(tmp_path), Acts(before=lambda _, raw: raw.run(logits)))
+    assert products(load_profiles(tmp_path)[0]) == models.MLP_STEP
+
+
+def test_a_full_trace_raises_while_the_profiler_runs(train, tmp_path):
+    full = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
+    with (
+        v1.train.MonitoredSession() as session,
+        tf.profiler.experimental.Profile(str(tmp_path)),
+        pytest.raises(tf.errors.AlreadyExistsError),
+    ):
+        session.run(train, options=full)
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_a_profiler_that_a_later_hook_starts_costs_no_count(train, tmp_path, monkeypatch, gpu):
+    monkeypatch.setattr(tap.Tap, "_has_gpu", gpu)
+    profiling = Acts(
+        before=lambda step, _: step == 2 and tf.profiler.experimental.start(str(tmp_path / "x")),
+        after=lambda step, _: step == 3 and tf.profiler.experimental.stop(),
+    )
+    run_steps(train, 4, strict_hook(tmp_path), profiling)
+    profiles = load_profiles(tmp_path)
+    assert [products(each) for each in profiles] == [models.MLP_STEP] * 3
+    assert [bool(each.notes) for each in profiles] == [gpu, gpu, False]
+
+
+def test_an_error_in_a_captured_step_reaches_the_user_and_the_next_step_is_captured(
+    graph, tmp_path
+):
+    x = v1.placeholder(tf.float32, [None, None])
+    train = models.minimize(tf.reduce_sum(x @ variable(4, 4)))
+    with v1.train.MonitoredSession(hooks=[strict_hook(tmp_path, save_steps=100)]) as session:
+        session.run(train, {x: ones(1, 4)})
+        with pytest.raises(tf.errors.InvalidArgumentError, match="size-incompatible"):
+            session.run(train, {x: ones(1, 5)})
+        session.run(train, {x: ones(3, 4)})
+    assert [products(each) for each in load_profiles(tmp_path)] == [2 * 2 * 3 * 4 * 4]
+
+
+def test_a_capture_is_written_when_ctrl_c_skips_the_end(train, tmp_path):
+    sessions = []
+
+    def interrupt(step, session):
+        sessions.append(session)
+        if step == 3:
+            raise KeyboardInterrupt
+
+    hook = strict_hook(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        run_steps(train, 5, hook, Acts(before=interrupt))
+    assert steps_in(tmp_path) == [2]
+    run_steps(train, 2, hook)
+    assert steps_in(tmp_path) == [2, 2]
+    assert not any("run" in vars(session) for session in sessions)
+
+
+def test_a_directory_that_cannot_be_written_is_logged_once(train, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    hook = strict_hook(tmp_path / "file" / "logs", raise_errors=False)
+    with caplog.at_level(logging.WARNING, "tfhooks_profile"):
+        assert len(run_steps(train, 4, hook)) == 4
+    (message,) = (each.message for each in caplog.records if each.name == "tfhooks_profile")
+    assert "NotADirectoryError" in message
+    with pytest.raises(NotADirectoryError):
+        run_steps(train, 2, strict_hook(tmp_path / "file" / "logs"))

@@ -1,0 +1,1 @@
+"""Observes a `tf.Session` step from its RunMetadata."""

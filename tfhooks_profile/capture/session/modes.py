@@ -1,0 +1,90 @@
+"""Tells from a run's fetches whether it trains, evaluates or predicts."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from tfhooks_profile.capture.session.fetches import (
+    ancestors,
+    elements,
+    identity,
+    leaves,
+    operation_of,
+)
+
+_Keys = tf.compat.v1.GraphKeys
+_FETCHES_KEPT = 256
+_WRITER = re.compile("Assign|Scatter|CountUpTo")
+_APPLY = re.compile("(Resource)?(Sparse)?(Accumulator)?Apply[A-Z]")
+_READERS = ("VarHandleOp", "VariableV2", "ReadVariableOp", "Identity", "Const")
+
+
+class Modes:
+    """One session may train, validate and read a variable by turns."""
+
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+        self._known: dict[Hashable, tuple[str | None, Any]] = {}
+        self._last: tuple[Any, str | None] = (self, None)
+        self._updates: set[Any] = set()
+
+    @property
+    def ways_to_train(self) -> int:
+        """More than one where steps differ, as a GAN's do."""
+        return len(self._updates)
+
+    def of(self, fetches: Any) -> str | None:
+        """None for a run that only reads variables, and so is no step."""
+        if fetches is not self._last[0]:
+            key = identity(flat := leaves(fetches))
+            if key not in self._known:
+                if len(self._known) >= _FETCHES_KEPT:
+                    self._known.clear()
+                # The entry keeps the fetches alive, so that their ids stay theirs.
+                self._known[key] = self._classify(flat), flat
+            self._last = fetches, self._known[key][0]
+        return self._last[1]
+
+    def _classify(self, fetches: list[Any]) -> str | None:
+        graph = self._graph
+        if graph.get_collection(_Keys.EVAL_STEP):
+            return "evaluate"
+        train_ops = set(map(operation_of, elements(graph, graph.get_collection(_Keys.TRAIN_OP))))
+        variables = graph.get_collection(_Keys.TRAINABLE_VARIABLES)
+        state = {each.name.partition(":")[0] for each in variables}
+        if (global_step := tf.compat.v1.train.get_global_step(graph)) is not None:
+            state.add(global_step.name.partition(":")[0])
+
+        computes = False
+        for operation in ancestors(elements(graph, fetches)):
+            # A run that only accumulates gradients is part of training too.
+            differentiates = bool(train_ops) and operation.name.startswith("gradient")
+            if operation in train_ops or differentiates or _writes(operation, state):
+                self._updates.add(operation)
+                return "train"
+            computes = computes or operation.type not in _READERS
+        if not computes:
+            return None
+        return "evaluate" if self._updates else "predict"
+
+
+def _writes(operation: Any, state: set[str]) -> bool:
+    if _APPLY.match(operation.type):
+        return True
+    held = [at for at, tensor in enumerate(operation.inputs) if _variable(tensor) in state]
+    if not held or _WRITER.search(operation.type):
+        return 0 in held
+    try:
+        # A loop, a branch or a call lists the variables that it only reads.
+        read_only = operation.get_attr("_read_only_resource_inputs")
+    except ValueError:
+        return False
+    return any(operation.inputs[at].dtype == tf.resource and at not in read_only for at in held)
+
+
+def _variable(tensor: Any) -> str:
+    while tensor.op.type.endswith(("Enter", "Switch")):
+        tensor = tensor.op.inputs[0]
+    return str(tensor.op.name)

@@ -1,0 +1,107 @@
+"""Turns traced steps into Observations. All of it runs off the training thread."""
+
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import tensorflow as tf
+
+from tfhooks_profile.capture.session import calls
+from tfhooks_profile.capture.session.layout import Layout
+from tfhooks_profile.capture.session.plan import read_plan
+from tfhooks_profile.capture.session.records import Decoder
+from tfhooks_profile.capture.session.source import Source
+from tfhooks_profile.capture.session.tally import Tally
+from tfhooks_profile.capture.session.trace import build_trace
+from tfhooks_profile.capture.session.work import build_work
+from tfhooks_profile.observation import Observation, Tensor, Work
+from tfhooks_profile.profile import Layer, Uncounted
+
+_WORKS_KEPT = 8
+_UPDATE_SCOPE = re.compile(r"([^/]+)/update(?:_[^/]|/)")
+_NO_GRAPHS = Uncounted(
+    name="the step",
+    op_type="",
+    reason="the session gives no partition graphs; unset disable_output_partition_graphs",
+)
+_NO_RECORDS = Uncounted(name="the step", op_type="", reason="the session returned no records")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracedStep:
+    step_stats: bytes
+    feeds: Mapping[str, Tensor]
+    started_ns: int
+    duration_ns: int
+    notes: tuple[str, ...] = ()
+
+
+class Observer:
+    """Observes the steps that have one set of fetches and feeds, and so one set of partitions."""
+
+    def __init__(self, graph: Any, partition_graphs: list[bytes], fetches: list[Any]) -> None:
+        self._fetches = fetches
+        self._graph = graph
+        self._partition_graphs = partition_graphs
+        self._decoder = Decoder()
+        self._works: dict[Hashable, Work] = {}
+
+    def observe(self, traced: TracedStep, step: int) -> Observation:
+        layout = self._layout
+        records = self._decoder.decode(traced.step_stats)
+        nesting = calls.nest(records, layout.plan, layout.recording_calls)
+        tally = Tally(records, nesting.caller < 0, traced.feeds)
+        key = (tally.key, nesting.confused)
+        if not layout.plan.kernels or not records.kinds:
+            work = Work((), gaps=(_NO_RECORDS if layout.plan.kernels else _NO_GRAPHS,))
+        else:
+            work = self._works.pop(key, None) or build_work(
+                layout, tally, nesting.confused, records.capped
+            )
+            if not tally.used_times:
+                self._works[key] = work
+            if len(self._works) > _WORKS_KEPT:
+                del self._works[next(iter(self._works))]
+        trace, allocations = build_trace(
+            records, nesting.caller, layout.plan.kernels, traced.started_ns, traced.duration_ns
+        )
+        return Observation(
+            step=step,
+            work=work,
+            trace=trace,
+            scopes=self._scopes,
+            optimizers=self._optimizers,
+            allocations=allocations,
+            peak_bytes=records.peak_bytes,
+            notes=traced.notes,
+        )
+
+    @cached_property
+    def _layout(self) -> Layout:
+        graphs = map(tf.compat.v1.GraphDef.FromString, self._partition_graphs)
+        layout = Layout(read_plan(graphs), Source(self._graph), self._fetches)
+        self._partition_graphs = []
+        return layout
+
+    @cached_property
+    def _scopes(self) -> tuple[Layer, ...]:
+        parameters: dict[str, int] = {}
+        trainable = self._graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
+        for variable in {each.name: each for each in trainable}.values():
+            name = re.sub(r"(/part_\d+)?:\d+$", "", variable.name)
+            if (path := name.rpartition("/")[0]) and variable.shape.is_fully_defined():
+                parameters[path] = parameters.get(path, 0) + prod(variable.shape.as_list())
+        return tuple(Layer(path=path, parameters=count) for path, count in parameters.items())
+
+    @cached_property
+    def _optimizers(self) -> tuple[str, ...]:
+        """An optimizer writes each variable in a scope `<optimizer>/update_<variable>`."""
+        found = set()
+        for kernel, (node, *_) in self._layout.nodes.items():
+            writes = re.search("Apply|Assign|Scatter", kernel.op_type)
+            if writes and (scope := _UPDATE_SCOPE.search(node.name)):
+                found.add(scope[1])
+        return tuple(sorted(found))

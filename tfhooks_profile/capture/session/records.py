@@ -1,0 +1,146 @@
+"""Decodes StepStats: one record for each execution, grouped into kinds of equal records."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfhooks_profile.capture.attrs import dtype_name
+from tfhooks_profile.capture.session.wire import VIEWS
+from tfhooks_profile.observation import Tensor
+
+RECORD_CAP = 1 << 20
+"""TensorFlow stops recording, in silence, once a process has this many records of a step."""
+
+ABSENT = Tensor("", None)
+"""An output that was dead or never set, or an input of which nothing is known."""
+
+_GPU_ROW = re.compile(r"/device:GPU:\d+/(.+)")
+# The other rows of a GPU repeat these, stream by stream.
+_GPU_WORK = ("stream:all", "memcpy")
+_TIME_FIELDS = attrgetter("start_nanos", "op_start_nanos", "op_end_nanos", "thread")
+_MICRO_FIELDS = attrgetter("start_micros", "op_end_micros")
+
+
+class Kind(NamedTuple):
+    device: str
+    name: str
+    label: str
+    """Such as `Op(input, input)`."""
+    outputs: tuple[Tensor, ...]
+    allocated_bytes: int
+    peak_bytes: int
+
+    @property
+    def op_type(self) -> str:
+        return self.label.partition("(")[0]
+
+    @property
+    def on_stream(self) -> bool:
+        """Measured on a GPU itself, not by the executor."""
+        return _GPU_ROW.search(self.device) is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    kinds: tuple[Kind, ...]
+    kind: NDArray[np.int64]
+    start_ns: NDArray[np.int64]
+    duration_ns: NDArray[np.int64]
+    thread: NDArray[np.int64]
+    capped: bool
+    peak_bytes: int | None
+
+
+class Decoder:
+    """Remembers the kinds of the previous step, which mostly come again."""
+
+    def __init__(self) -> None:
+        self._known: Mapping[tuple[str, bytes], Kind] = {}
+
+    def decode(self, step_stats: bytes) -> Records:
+        slim = VIEWS["Kinds"].FromString(step_stats)
+        slim.DiscardUnknownFields()
+        keyed = VIEWS["Keys"].FromString(slim.SerializeToString()).devices
+        timed = VIEWS["Times"].FromString(step_stats).devices
+
+        known: dict[tuple[str, bytes], Kind] = {}
+        kinds: list[Kind] = []
+        column: list[int] = []
+        times = [np.zeros((0, 3), np.int64)]
+        per_task: dict[str, int] = {}
+        for entry, timing in zip(keyed, timed, strict=True):
+            device, keys = entry.device, list(entry.records)
+            if (row := _GPU_ROW.search(device)) and row[1] not in _GPU_WORK:
+                continue
+            numbers = {key: at for at, key in enumerate(dict.fromkeys(keys), len(kinds))}
+            for key in numbers:
+                kind = known[device, key] = self._known.get((device, key)) or _kind(device, key)
+                kinds.append(kind)
+            column += map(numbers.__getitem__, keys)
+            times.append(_times(timing.records))
+            task = device.partition("/device:")[0]
+            per_task[task] = per_task.get(task, 0) + len(keys)
+        self._known = known
+        start, duration, thread = np.concatenate(times).T
+        capped = max(per_task.values(), default=0) >= RECORD_CAP
+        kind_column = np.array(column, np.int64)
+        return Records(
+            tuple(kinds), kind_column, start, duration, thread, capped, _peak(step_stats)
+        )
+
+
+_dtype = lru_cache(maxsize=256)(dtype_name)
+
+
+def _kind(device: str, key: bytes) -> Kind:
+    record = VIEWS["Kind"].FromString(key)
+    outputs: list[Tensor] = []
+    for output in record.outputs:
+        outputs += [ABSENT] * (output.slot + 1 - len(outputs))
+        tensor = output.tensor
+        shape = tuple([axis.size for axis in tensor.shape.axes])
+        outputs[output.slot] = Tensor(_dtype(tensor.dtype), shape)
+    memory = record.memory
+    return Kind(
+        device,
+        record.name,
+        record.label.partition(" = ")[2],
+        tuple(outputs),
+        sum([each.total_bytes for each in memory]),
+        sum([each.peak_bytes for each in memory]),
+    )
+
+
+def _times(records: Any) -> NDArray[np.int64]:
+    """Start, duration and thread. The kernel's own interval leaves out the cost of tracing."""
+    origin, start, end, thread = _table(records, _TIME_FIELDS, 4)
+    if not origin.all():
+        # GPU streams and transfers between processes are timed in microseconds only.
+        coarse_origin, coarse_end = _table(records, _MICRO_FIELDS, 2) * 1000
+        end = np.where(origin == 0, coarse_end, end)
+        origin = np.where(origin == 0, coarse_origin, origin)
+    return np.stack([origin + start, np.maximum(end - start, 0), thread], axis=1)
+
+
+def _table(messages: Any, fields: "attrgetter[Any]", width: int) -> NDArray[np.int64]:
+    return np.array(list(map(fields, messages)), np.int64).reshape(-1, width).T
+
+
+def _peak(step_stats: bytes) -> int | None:
+    """The most in use on one GPU; without a GPU, the most that the step held on one device."""
+    on_gpus, on_hosts = [], []
+    for entry in VIEWS["Heaps"].FromString(step_stats).devices:
+        memory = entry.merged.memory
+        if "GPU" in entry.device and memory.in_use:
+            on_gpus.append(max(memory.in_use))
+        elif memory.changes:
+            micros, size = _table(memory.changes, attrgetter("micros", "size"), 2)
+            # Within one microsecond, a buffer may be freed and its place taken.
+            on_hosts.append(int(np.cumsum(size[np.lexsort((size, micros))]).max()))
+    return max(on_gpus or on_hosts, default=None)

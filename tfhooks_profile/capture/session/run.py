@@ -1,0 +1,116 @@
+"""Follows one session from step to step."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, Protocol
+
+import tensorflow as tf
+
+from tfhooks_profile.capture import cluster, private
+from tfhooks_profile.capture.session.modes import Modes
+from tfhooks_profile.capture.session.tap import Tap
+from tfhooks_profile.observation import Observation
+
+SessionRunHook: Any = tf.compat.v1.train.SessionRunHook
+
+_ATTEMPTS = 2
+_MIXED = "This session trains through several different fetches; step time is the median of all."
+
+
+class Recording(Protocol):
+    """The part of `Recorder` that is used here."""
+
+    def due(self) -> bool: ...
+    def ran(self, seconds: float, *, timed: bool) -> None: ...
+    def record(self, observe: Callable[[], Observation], seconds: float) -> None: ...
+    def abandon(self, seconds: float) -> None: ...
+    def close(self) -> None: ...
+
+
+class SessionRun:
+    def __init__(
+        self, session: Any, guard: Callable[[str], Any], start: Callable[[str], Recording]
+    ) -> None:
+        """`start(mode)` makes the recorder for that mode."""
+        self._session = session
+        self._guard = guard
+        self._start = start
+        self._tap = Tap(session, guard)
+        self._modes = Modes(session.graph)
+        self._recorders: dict[str, Recording] = {}
+        self._steps: Counter[str] = Counter()
+        self._mode: str | None = None
+        self._attempts = 0
+        self._started = 0.0
+
+    @property
+    def session_closed(self) -> bool:
+        return private.session_closed(self._session)
+
+    def before(self, fetches: Any) -> None:
+        attempts, self._attempts, failed_mode = self._attempts, 0, self._mode
+        self._mode = None
+        if attempts:
+            # The captured step raised. In case the trace was the cause, do not insist.
+            self._tap.disarm()
+            if attempts >= _ATTEMPTS and failed_mode:
+                self._recorders[failed_mode].abandon(self._tap.seconds)
+        if (mode := self._modes.of(fetches)) is None:
+            return
+        if mode not in self._recorders:
+            self._recorders[mode] = self._start(mode)
+        if self._recorders[mode].due():
+            self._attempts = attempts + 1
+            self._tap.arm(fetches)
+        self._mode = mode
+        self._started = perf_counter()
+
+    def after(self, options: Any) -> None:
+        now = perf_counter()
+        mode, self._mode = self._mode, None
+        if mode is None:
+            return
+        self._steps[mode] += 1
+        recorder = self._recorders[mode]
+        if not self._attempts:
+            recorder.ran(now - self._started, timed=not (options and options.trace_level))
+            return
+        self._attempts = 0
+        if (observe := self._tap.take()) is None:
+            recorder.abandon(now - self._started)
+            return
+        step = self._step(mode)
+        notes = (_MIXED,) if mode == "train" and self._modes.ways_to_train > 1 else ()
+
+        def observation() -> Observation:
+            seen = observe(step)
+            return dataclasses.replace(seen, notes=seen.notes + notes)
+
+        recorder.record(observation, self._tap.seconds + perf_counter() - now)
+
+    def close(self) -> None:
+        self._tap.disarm()
+        while self._recorders:
+            self._recorders.popitem()[1].close()
+
+    def _step(self, mode: str) -> int:
+        """A run of its own: as a fetch of the step, the read would race with the increment."""
+        with self._guard("read the global step"):
+            if (variable := tf.compat.v1.train.get_global_step(self._session.graph)) is not None:
+                return max(int(self._session.run(variable)), 0)
+        return self._steps["train"] or self._steps[mode]
+
+
+def role(session: Any) -> tuple[str, bool]:
+    """The worker's name, empty outside a cluster, and whether it is the chief."""
+    name, jobs = cluster.worker_name(), set()
+    if session.sess_str:
+        devices = [tf.DeviceSpec.from_string(each.name) for each in session.list_devices()]
+        jobs = {device.job for device in devices}
+        own = devices[0]  # The server that a session is connected to lists its own devices first.
+        if not name and len({(device.job, device.task) for device in devices}) > 1:
+            name = cluster.task_name(own.job, own.task)
+    has_chief = not {"chief", "master"}.isdisjoint(jobs | cluster.jobs())
+    return name, name in ("", "chief-0", "master-0") or (name == "worker-0" and not has_chief)

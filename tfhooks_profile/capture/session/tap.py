@@ -1,0 +1,171 @@
+"""Traces one call of `Session.run`.
+
+A hook could ask for a trace in the options that `before_run` returns. But those are merged into
+the caller's own RunOptions, for good, and a later hook may still start tf.profiler, which makes a
+full trace raise after the step has run. So the request is made at the last moment, on a copy.
+"""
+
+import functools
+import time
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfhooks_profile.capture import private
+from tfhooks_profile.capture.session.fetches import identity, leaves
+from tfhooks_profile.capture.session.observer import Observer, TracedStep
+from tfhooks_profile.observation import Observation, Tensor
+
+_RunOptions = tf.compat.v1.RunOptions
+_OBSERVERS_KEPT = 8
+_PROFILER_BUSY = "Another profiler was running, so ops on a GPU have no times."
+
+
+class Tap:
+    """Lives as long as one session."""
+
+    def __init__(self, session: Any, guard: Callable[[str], Any]) -> None:
+        """`guard(doing)` is a context that deals with our own errors."""
+        self.session = session
+        self.seconds = 0.0
+        """How long the last traced run held the thread, without the work of other hooks."""
+        self._guard = guard
+        self._observers: dict[Hashable, tuple[Observer, Any]] = {}
+        self._restore: Callable[[], None] | None = None
+        self._observe: Callable[[int], Observation] | None = None
+
+    def arm(self, step_fetches: Any) -> None:
+        """Traces the next run that has these fetches. Other hooks may make runs of their own."""
+        session, plain_run = self.session, self.session.run
+        shadowed = vars(session).get("run")
+        armed = True
+
+        def run(fetches: Any, *args: Any, **kwargs: Any) -> Any:
+            wrapped = fetches.values() if isinstance(fetches, dict) else ()
+            if armed and any(each is step_fetches for each in (fetches, *wrapped)):
+                self.disarm()
+                return self._trace(plain_run, fetches, *args, **kwargs)
+            return plain_run(fetches, *args, **kwargs)
+
+        def restore() -> None:
+            nonlocal armed
+            armed = False
+            if vars(session).get("run") is run:
+                del session.run
+                if shadowed is not None:
+                    session.run = shadowed
+
+        self._observe = None
+        self.seconds = 0.0
+        session.run, self._restore = run, restore
+
+    def disarm(self) -> None:
+        restore, self._restore = self._restore, None
+        if restore is not None:
+            restore()
+
+    def take(self) -> Callable[[int], Observation] | None:
+        """A function from the step's number to its Observation, if a run was traced."""
+        self.disarm()
+        observe, self._observe = self._observe, None
+        return observe
+
+    def _trace(
+        self,
+        run: Callable[..., Any],
+        fetches: Any,
+        feed_dict: Any = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        entered, request = time.perf_counter(), None
+        with self._guard("ask for a trace"):
+            flat, fed = leaves(fetches), leaves(list(feed_dict or ()))
+            key = (frozenset(identity(flat)), frozenset(identity(fed)))
+            level, notes = self._trace_level()
+            request = self._request(options, level, key not in self._observers)
+        if request is None:
+            return run(fetches, feed_dict=feed_dict, options=options, run_metadata=run_metadata)
+
+        # Other hooks read the same RunMetadata.
+        metadata = tf.compat.v1.RunMetadata() if run_metadata is None else run_metadata
+        started_ns, started = time.time_ns(), time.perf_counter_ns()
+        results = run(fetches, feed_dict=feed_dict, options=request, run_metadata=metadata)
+        duration_ns = time.perf_counter_ns() - started
+        with self._guard("read a trace"):
+            # The caller may reuse the RunMetadata, or change a fed list, before we decode them.
+            traced = TracedStep(
+                step_stats=metadata.step_stats.SerializeToString(),
+                feeds=self._fed_tensors(feed_dict or {}),
+                started_ns=started_ns,
+                duration_ns=duration_ns,
+                notes=notes,
+            )
+            observer = self._observer(key, metadata, flat, fed)
+            self._observe = functools.partial(observer.observe, traced)
+        self.seconds = time.perf_counter() - entered
+        return results
+
+    @functools.cached_property
+    def _has_gpu(self) -> bool:
+        return any(device.device_type == "GPU" for device in self.session.list_devices())
+
+    def _trace_level(self) -> tuple[int, tuple[str, ...]]:
+        # A cluster records nothing below a full trace, and ignores a profiler that is in its way.
+        if self.session.sess_str:
+            return _RunOptions.FULL_TRACE, ()
+        if not self._has_gpu:
+            return _RunOptions.SOFTWARE_TRACE, ()
+        if _profiler_is_running():
+            return _RunOptions.SOFTWARE_TRACE, (_PROFILER_BUSY,)
+        return _RunOptions.FULL_TRACE, ()
+
+    def _request(self, options: Any, level: int, with_graphs: bool) -> Any:
+        request = _RunOptions()
+        if options is not None:
+            request.CopyFrom(options)
+        request.trace_level = max(request.trace_level, level)
+        config = private.session_config(self.session)
+        # Asking for graphs that are turned off is an error.
+        if with_graphs and not (config and config.experimental.disable_output_partition_graphs):
+            request.output_partition_graphs = True
+        return request
+
+    def _observer(
+        self, key: Hashable, metadata: Any, fetches: list[Any], fed: list[Any]
+    ) -> Observer:
+        """Keeps the fetches and the fed tensors alive, so that the ids in `key` stay theirs."""
+        entry = self._observers.pop(key, None)
+        if entry is None:
+            graphs = [graph.SerializeToString() for graph in metadata.partition_graphs]
+            entry = Observer(self.session.graph, graphs, fetches), fed
+        self._observers[key] = entry
+        if len(self._observers) > _OBSERVERS_KEPT:
+            del self._observers[next(iter(self._observers))]
+        return entry[0]
+
+    def _fed_tensors(self, feed_dict: Mapping[Any, Any]) -> dict[str, Tensor]:
+        tensors = {}
+        pending = list(feed_dict.items())
+        for key, value in pending:
+            if isinstance(key, tuple):
+                pending += zip(key, value, strict=False)
+            elif isinstance(key, str | tf.Tensor | tf.Variable):
+                tensor = self.session.graph.as_graph_element(key)
+                tensors[tensor.name] = Tensor(tensor.dtype.base_dtype.name, tuple(np.shape(value)))
+            elif isinstance(key, tf.SparseTensor):
+                pending += zip((key.indices, key.values, key.dense_shape), value, strict=True)
+        return tensors
+
+
+def _profiler_is_running() -> bool:
+    """Only starting one shows it: a profiler may also be started from C++, or over the network."""
+    probe = private.profiler_session()
+    try:
+        probe.start("", {"host_tracer_level": 0, "device_tracer_level": 0})
+    except tf.errors.AlreadyExistsError:
+        return True
+    probe.stop()
+    return False

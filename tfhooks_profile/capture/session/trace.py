@@ -1,0 +1,93 @@
+"""Builds the Trace of a step from its records."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfhooks_profile import names
+from tfhooks_profile.capture.session.plan import Kernel
+from tfhooks_profile.capture.session.records import Kind, Records
+from tfhooks_profile.observation import Allocation, Label, Tensor, Trace
+
+_NOT_A_DATE_NS = 10**17
+_short_device = lru_cache(maxsize=64)(names.short_device)
+
+
+def build_trace(
+    records: Records,
+    caller: NDArray[np.int64],
+    kernels: Mapping[str, Kernel],
+    started_ns: int,
+    step_ns: int,
+) -> tuple[Trace, dict[str, Allocation]]:
+    """Also returns what each label's executions allocated."""
+    kinds, kind = _name_inner_records(records, caller)
+    numbers: dict[Label, int] = {}
+    label_of = [numbers.setdefault(_label(each, kernels), len(numbers)) for each in kinds]
+
+    # Some releases time a GPU's streams from the start of the trace.
+    start = records.start_ns + np.where(records.start_ns < _NOT_A_DATE_NS, started_ns, 0)
+    epoch_ns = int(start.min(initial=started_ns))
+    start -= epoch_ns
+    inner = np.flatnonzero(caller >= 0)
+    self_ns = records.duration_ns.copy()
+    np.subtract.at(self_ns, caller[inner], records.duration_ns[inner])
+    trace = Trace(
+        labels=tuple(numbers),
+        label=np.array(label_of, np.int64)[kind],
+        start_ns=start,
+        duration_ns=records.duration_ns,
+        self_ns=np.maximum(self_ns, 0),
+        thread=records.thread,
+        epoch_ns=epoch_ns,
+        step_ns=int((start + records.duration_ns).max(initial=step_ns)),
+        output_bytes=np.array([_bytes(each.outputs) for each in kinds], np.int64)[kind],
+    )
+    allocations: dict[str, Allocation] = {}
+    for each, count in zip(kinds, np.bincount(kind, minlength=len(kinds)).tolist(), strict=True):
+        if count and not each.on_stream:
+            allocated, peak = allocations.get(each.name, (0, 0))
+            allocations[each.name] = Allocation(
+                allocated + count * each.allocated_bytes, max(peak, each.peak_bytes)
+            )
+    return trace, allocations
+
+
+def _name_inner_records(
+    records: Records, caller: NDArray[np.int64]
+) -> tuple[list[Kind], NDArray[np.int64]]:
+    """Puts the name of its call before the bare name of an op that ran inside one."""
+    inner = np.flatnonzero(caller >= 0)
+    if not len(inner):
+        return list(records.kinds), records.kind
+    call = np.full(len(caller), -1, np.int64)
+    call[inner] = records.kind[caller[inner]]
+    pairs, kind = np.unique(np.stack([call, records.kind], axis=1), axis=0, return_inverse=True)
+    kinds = []
+    for outer, own in pairs.tolist():
+        found = records.kinds[own]
+        prefix = f"{records.kinds[outer].name}/" if outer >= 0 else ""
+        kinds.append(found._replace(name=prefix + found.name))
+    return kinds, kind.reshape(-1)
+
+
+def _label(kind: Kind, kernels: Mapping[str, Kernel]) -> Label:
+    if not kind.on_stream:
+        kernel = kernels.get(kind.name)
+        op_type = kernel.op_type if kernel else kind.op_type or kind.name
+        return Label(kind.name, op_type, _short_device(kind.device), launch="GPU:" in kind.device)
+    name, _, op_type = re.sub("#.*", "", kind.name).partition(":")
+    kernel = kernels.get(name)
+    device = kernel.device if kernel and "GPU:" in kernel.device else kind.device
+    return Label(name, kernel.op_type if kernel else op_type or name, _short_device(device))
+
+
+@lru_cache(maxsize=4096)
+def _bytes(tensors: tuple[Tensor, ...]) -> int:
+    sized = (each for each in tensors if each.dtype not in ("", "resource", "variant", "string"))
+    return sum(prod(each.shape or ()) * int(tf.as_dtype(each.dtype).size) for each in sized)

@@ -1,0 +1,111 @@
+"""The entry point for Estimator and MonitoredSession."""
+
+import os
+from typing import Any
+
+from tfhooks_profile.capture.session.run import SessionRun, SessionRunHook, role
+from tfhooks_profile.options import DEFAULT_MAX_TRACES, Options, check_flag, checked_directory
+from tfhooks_profile.recorder import Failures, Recorder
+from tfhooks_profile.timelines import Timelines
+
+
+class ProfilerHook(SessionRunHook):  # type: ignore[misc]
+    """Captures FLOPs, times and memory of real steps. A drop-in for TensorFlow's ProfilerHook.
+
+    The second step is always captured. After that, every `save_steps` steps or `save_secs`
+    seconds; with neither, as often as 1% of the training time allows.
+
+    Args:
+        save_steps: Steps from one capture to the next.
+        save_secs: Seconds from one capture to the next.
+        output_dir: Gets `timeline-<step>.json`, and the TensorBoard runs under `tfhooks/`.
+        show_dataflow: Draw arrows from producers to consumers in the timeline.
+        show_memory: Draw the sizes and lifetimes of tensors in the timeline.
+        peak_flops: The devices' peak FLOP/s, for utilization.
+        peak_bandwidth: The devices' peak bytes per second, for the roofline.
+        max_traces: How many traces and timelines of a run to keep; None keeps all.
+        raise_errors: Raise the profiler's own errors, which are otherwise logged once.
+    """
+
+    def __init__(
+        self,
+        save_steps: int | None = None,
+        save_secs: float | None = None,
+        output_dir: str | os.PathLike[str] = "",
+        show_dataflow: bool = True,
+        show_memory: bool = False,
+        *,
+        peak_flops: float | None = None,
+        peak_bandwidth: float | None = None,
+        max_traces: int | None = DEFAULT_MAX_TRACES,
+        raise_errors: bool = False,
+    ) -> None:
+        self._options = Options(
+            save_steps=save_steps,
+            save_secs=save_secs,
+            peak_flops=peak_flops,
+            peak_bandwidth=peak_bandwidth,
+            max_traces=max_traces,
+            raise_errors=raise_errors,
+        )
+        self._directory = checked_directory("output_dir", output_dir)
+        check_flag("show_dataflow", show_dataflow)
+        check_flag("show_memory", show_memory)
+        self._show_dataflow, self._show_memory = show_dataflow, show_memory
+        self._failures = Failures(raise_errors)
+        # By session: train_and_evaluate evaluates in the middle of a training run.
+        self._runs: dict[Any, SessionRun] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as Estimator makes of its `params`, starts afresh."""
+        return {**vars(self), "_failures": Failures(self._options.raise_errors), "_runs": {}}
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        # `end` is skipped after an error, and when a lost session is replaced.
+        for earlier, run in list(self._runs.items()):
+            if run.session_closed:
+                self.end(earlier)
+        with self._failures.guard("start"):
+            worker, chief = role(session)
+            self._runs[session] = SessionRun(
+                session, self._failures.guard, lambda mode: self._recorder(mode, worker, chief)
+            )
+
+    def before_run(self, run_context: Any) -> None:
+        if (run := self._runs.get(run_context.session)) is not None:
+            try:
+                run.before(run_context.original_args.fetches)
+            except Exception:
+                # Entered only now, since a plain step cannot afford it.
+                with self._failures.guard("prepare a step"):
+                    raise
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        if (run := self._runs.get(run_context.session)) is not None:
+            try:
+                run.after(run_values.options)
+            except Exception:
+                with self._failures.guard("finish a step"):
+                    raise
+
+    def end(self, session: Any) -> None:
+        if (run := self._runs.pop(session, None)) is not None:
+            with self._failures.guard("finish"):
+                run.close()
+
+    def _recorder(self, mode: str, worker: str, chief: bool) -> Recorder:
+        timelines = Timelines(
+            directory=self._directory,
+            show_dataflow=self._show_dataflow,
+            show_memory=self._show_memory,
+            chief=chief,
+            tell=self._failures.tell,
+        )
+        return Recorder(
+            self._directory,
+            self._options,
+            self._failures,
+            mode=mode,
+            worker=worker,
+            also_write=timelines.write,
+        )
