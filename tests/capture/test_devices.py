@@ -30,9 +30,10 @@ def test_a_measurement_is_reused_until_the_threads_change(measurements, monkeypa
     assert peak_in_a_new_process() == 2e11
 
 
-def test_a_measurement_on_a_busy_machine_is_not_kept(measurements):
+def test_a_measurement_on_a_busy_machine_is_marked_and_not_kept(measurements):
     measurements += [(1e10, 1e10, 0.1), (1e11, 1e10, 1000)]
-    assert [peak_in_a_new_process(), peak_in_a_new_process()] == [1e10, 1e11]
+    assert devices_cpu.measured_cpu.__wrapped__().model.endswith("under other load")
+    assert peak_in_a_new_process() == 1e11
 
 
 @pytest.mark.parametrize("stored", ["", "[0, 1]", "[NaN, 1]", "7", '{"a": 1}'])

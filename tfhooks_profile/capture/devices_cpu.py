@@ -40,7 +40,7 @@ def cpu_model() -> str:
 
 @cache
 def measured_cpu() -> Device:
-    threads = _threads()
+    threads, model = _threads(), cpu_model()
     path = _cache_path(threads)
     rates = _stored_rates(path)
     if rates is None:
@@ -51,7 +51,9 @@ def measured_cpu() -> Device:
         if found.busy_cores >= _QUIET_SHARE * threads:
             with contextlib.suppress(OSError):
                 files.write(path, json.dumps(rates).encode())
-    return Device(model=cpu_model(), flops_per_second=rates[0], bytes_per_second=rates[1])
+        else:
+            model += " under other load"
+    return Device(model=model, flops_per_second=rates[0], bytes_per_second=rates[1])
 
 
 def _threads() -> int:

@@ -148,7 +148,7 @@ def arrange(rows: Sequence[Row], query: Query) -> tuple[list[Row], int]:
         if all((row.mean(figure) or 0) >= least for figure, least in query.minimums.items())
     ]
     if figure := ORDERS[query.sort]:
-        rows.sort(key=lambda row: -(row.mean(figure) or 0))
+        rows.sort(key=lambda row: (-(row.mean(figure) or 0), -(row.mean("seconds") or 0)))
     elif query.sort == "name":
         rows.sort(key=lambda row: row.name)
     shown = rows[: query.top]

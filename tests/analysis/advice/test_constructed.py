@@ -78,6 +78,11 @@ def test_a_wait_that_prefetching_hid_from_the_traced_step_is_still_found():
     assert (finding.kind, finding.saving_seconds) == ("input", pytest.approx(0.4))
 
 
+def test_a_short_batch_in_a_loop_is_not_taken_for_overhead():
+    tiny = op("a/AddV2", 10**6, 0.004, executions=9000, loop="while")
+    assert kinds(step(tiny, step_seconds=0.25)) == []
+
+
 def test_one_retrace_for_a_last_batch_is_no_alarm_but_several_are():
     assert kinds(step(retraces=1)) == []
     (finding,) = advise(step(retraces=3))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from tfhooks_profile.analysis.advice.step import Finding, Step, seconds_of
-from tfhooks_profile.profile import Profile
+from tfhooks_profile.profile import UNMATCHED, Loop, Profile
 from tfhooks_profile.report import units
 
 _NOTABLE_SHARE = 0.2
@@ -13,6 +13,7 @@ _NOTABLE_SECONDS = 1e-3
 _OVERHEAD_SHARE = 0.5
 _RETRACE_SECONDS = 0.01
 """Tracing even the smallest training step takes longer than this."""
+_HIDDEN_WAIT_RATIO = 3
 _SLOW_WORKER_RATIO = 1.5
 _START_SECONDS = {"graph": 30e-6, "eager": 500e-6, "call": 2e-3}
 """Generous costs of starting an op or a step: more idle time than this has another cause."""
@@ -74,12 +75,13 @@ def input_pipeline(step: Step, explained: float) -> Finding | None:
     # A wait is serial, so it is a share of the step's length rather than of overlapping op time.
     share = min(waited / max(traced, step.seconds), 1.0)
     evidence = f"The traced step waited {units.seconds(waited)} for its batch."
-    if step.seconds - explained > 2 * traced + _NOTABLE_SECONDS:
+    if step.seconds - explained > _HIDDEN_WAIT_RATIO * traced + _NOTABLE_SECONDS:
         # A prefetch buffer refills while a capture is prepared, which hides the wait.
         share = (step.seconds - explained - max(traced - waited, 0)) / step.seconds
         evidence = (
             f"A plain step takes {units.seconds(step.seconds)}, but the traced one, for which "
-            f"the pipeline had time to run ahead, took {units.seconds(traced)}."
+            f"the pipeline had time to run ahead, took {units.seconds(traced)}. Unless its batch "
+            "was far smaller than most, the difference is waiting."
         )
     if not _is_notable(share, step):
         return None
@@ -100,26 +102,32 @@ def tiny_ops(step: Step, explained: float) -> Finding | None:
         return None
     plausible = executions * _START_SECONDS["eager" if profile.eager else "graph"]
     plausible += seconds_of(step.tiny) + _START_SECONDS["call"] / (profile.steps_per_execution or 1)
-    outside = step.seconds * (1 - step.share(step.kernels)) - explained
-    share = min(outside, plausible) / step.seconds
+    # A traced step that is shorter than a plain one had a smaller batch, or did not wait.
+    span = min(step.seconds - explained, profile.traced_seconds or step.seconds)
+    filled = seconds_of(step.kernels) / max(step.busy, span)
+    share = min(span * (1 - filled), plausible) / step.seconds
     if share < _OVERHEAD_SHARE:
         return None
     evidence = (
         f"{executions:,} op executions average {units.seconds(seconds_of(step.tiny) / executions)}"
-        f" each. Larger ops fill only {units.percent(step.share(step.kernels))} of the step."
+        f" each. Larger ops fill {units.percent(filled)} of the step."
     )
     title = "Starting many tiny ops takes most of the step"
-    by_loop: Counter[str | None] = Counter()
-    for op in step.tiny:
-        by_loop[op.loop] += op.executions
-    in_loops = executions - by_loop.pop(None, 0)
-    if 2 * in_loops > executions:
-        name = by_loop.most_common(1)[0][0]
-        iterations = sum(loop.iterations for loop in profile.loops if loop.name == name)
+    if loop := _busiest_loop(step):
         title = "Loop overhead takes most of the step"
-        evidence += f" {in_loops:,} of the tiny ones are in loops, most in {name}"
-        evidence += f" ({iterations:,} iterations)." if iterations else "."
+        evidence += f" The busiest loop, {loop.name}, has {loop.iterations:,} iterations."
     return step.finding("tiny_ops", share, title=title, evidence=evidence, change=_batching(step))
+
+
+def _busiest_loop(step: Step) -> Loop | None:
+    """None unless most tiny ops are in loops. Unmatched rows do not say where they ran."""
+    executions: Counter[str | None] = Counter()
+    for op in step.tiny:
+        if op.category != UNMATCHED:
+            executions[op.loop] += op.executions
+    if 2 * executions[None] >= executions.total():
+        return None
+    return max(step.profile.loops, key=lambda loop: executions[loop.name], default=None)
 
 
 def _batching(step: Step) -> str:

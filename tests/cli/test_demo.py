@@ -1,0 +1,57 @@
+import contextlib
+import io
+import json
+from importlib.util import find_spec
+
+import pytest
+
+from tests.report.made import net
+from tfhooks_profile import load_profiles
+from tfhooks_profile.cli.main import main
+
+RUNS = ["keras", *["estimator"] * bool(find_spec("tensorflow_estimator"))]
+MACS_PER_CHARACTER = (32 + 128) * 4 * 128 + 128 * 128 + 128 * 128
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    logs = tmp_path_factory.mktemp("demo") / "my logs"
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        assert main(["demo", str(logs), "--steps", "5"]) == 0
+    return logs, output.getvalue()
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_the_demos_count_follows_the_length_of_each_batch(demo, run):
+    logs, output = demo
+    profiles = load_profiles(logs / run)
+    lengths = [max(loop.iterations for loop in profile.loops) for profile in profiles]
+    assert len(set(lengths)) > 1
+    for profile, length in zip(profiles, lengths, strict=True):
+        assert profile.complete
+        assert profile.macs == 3 * 32 * length * MACS_PER_CHARACTER
+    assert f"{profiles[-1].flops:,}" in output
+
+
+def test_the_demo_ends_with_the_command_that_opens_tensorboard(demo):
+    logs, output = demo
+    assert output.endswith(f"tensorboard --logdir '{logs}'\n")
+
+
+def test_a_timeline_joins_the_captures_of_a_run(cli, demo, tmp_path):
+    def length(text):
+        return len(json.loads(text)["traceEvents"])
+
+    run, target = demo[0] / "keras", tmp_path / "all.json"
+    assert cli("timeline", run, "-o", target).code == 0
+    assert length(target.read_text()) > length(cli("timeline", run, "--last", 1).out) > 100
+
+
+def test_a_timeline_without_traces_is_refused(cli, store):
+    logs = store(net())
+    assert cli("timeline", logs).refused(logs, "trace")
+
+
+def test_without_tensorflow_the_install_command_is_given(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfhooks_profile.install.find_spec", lambda name: None)
+    assert cli("demo", tmp_path).refused("pip install tensorflow")
