@@ -159,6 +159,7 @@ def test_a_damaged_file_is_named_and_the_others_are_read(cli, store):
         ("--by phase --depth 2", "--depth"),
         ("--average --step 2", "--average"),
         ("--format html --by op", "--by"),
+        ("--output base.profile.json", "stored profiles"),
         ("--output .", "cannot be written"),
     ],
 )

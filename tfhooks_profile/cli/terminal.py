@@ -10,7 +10,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from tfhooks_profile import files
+from tfhooks_profile import files, storage
 from tfhooks_profile.cli.errors import BadInput
 from tfhooks_profile.report.units import printable
 
@@ -58,6 +58,8 @@ def tracked(doing: str, items: Sequence[_Item]) -> Iterator[_Item]:
 
 
 def _write(path: str, data: bytes) -> None:
+    if path.endswith(storage.SUFFIX):
+        raise BadInput(f"{path}: that suffix is for stored profiles, and a report is not one")
     try:
         # Replacing a link, a pipe or a device would destroy it rather than write to it.
         if os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):

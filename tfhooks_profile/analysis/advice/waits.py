@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from tfhooks_profile.analysis.advice.step import Finding, Step, seconds_of
+from tfhooks_profile.analysis.peaks import on_accelerator
 from tfhooks_profile.profile import UNMATCHED, Loop, Profile
 from tfhooks_profile.report import units
 
@@ -15,7 +16,7 @@ _RETRACE_SECONDS = 0.01
 """Tracing even the smallest training step takes longer than this."""
 _HIDDEN_WAIT_RATIO = 3
 _SLOW_WORKER_RATIO = 1.5
-_START_SECONDS = {"graph": 30e-6, "eager": 500e-6, "call": 2e-3}
+_START_SECONDS = {"cpu": 5e-6, "gpu": 20e-6, "eager": 500e-6, "call": 2e-3}
 """Generous costs of starting an op or a step: more idle time than this has another cause."""
 
 
@@ -72,8 +73,8 @@ def input_pipeline(step: Step, explained: float) -> Finding | None:
         return None
     waited = seconds_of(step.waits)
     traced = step.profile.traced_seconds or step.busy
-    # A wait is serial, so it is a share of the step's length rather than of overlapping op time.
-    share = min(waited / max(traced, step.seconds), 1.0)
+    # Unlike op time, a wait neither overlaps other work nor grows under tracing.
+    share = min(waited / step.seconds, 1.0)
     evidence = f"The traced step waited {units.seconds(waited)} for its batch."
     if step.seconds - explained > _HIDDEN_WAIT_RATIO * traced + _NOTABLE_SECONDS:
         # A prefetch buffer refills while a capture is prepared, which hides the wait.
@@ -100,7 +101,8 @@ def tiny_ops(step: Step, explained: float) -> Finding | None:
     executions = sum(op.executions for op in step.tiny)
     if not executions:
         return None
-    plausible = executions * _START_SECONDS["eager" if profile.eager else "graph"]
+    runtime = "eager" if profile.eager else "gpu" if any(map(on_accelerator, step.tiny)) else "cpu"
+    plausible = executions * _START_SECONDS[runtime]
     plausible += seconds_of(step.tiny) + _START_SECONDS["call"] / (profile.steps_per_execution or 1)
     # A traced step that is shorter than a plain one had a smaller batch, or did not wait.
     span = min(step.seconds - explained, profile.traced_seconds or step.seconds)
