@@ -5,6 +5,7 @@ with tensorboard(log_dir) as board, chromium() as browser:
 """
 
 import contextlib
+import gzip
 import json
 import os
 import re
@@ -49,7 +50,9 @@ class Board:
     def get(self, route, **query):
         address = f"{self.url}{route}?{urllib.parse.urlencode(query)}"
         with _direct.open(address, timeout=PATIENCE_SECONDS) as response:
-            return response.read()
+            body = response.read()
+            # XProf compresses whether it is asked to or not.
+            return gzip.decompress(body) if response.headers["Content-Encoding"] == "gzip" else body
 
     def json(self, route, **query):
         return json.loads(self.get(route, **query))

@@ -94,6 +94,13 @@ def test_odd_names_stay_distinct_and_keep_their_edges(run):
     assert list(found["a_1"].input) == ["a_1.1"]
 
 
+def test_a_variables_read_does_not_hide_its_reader_in_a_scope(run):
+    product = Op(name="dense/MatMul", op_type="MatMul", flops=10)
+    read = Op(name="dense/MatMul/ReadVariableOp", op_type="ReadVariableOp", flops=0)
+    run.write(capture_of([read, product], {product.name: (read.name,)}))
+    assert list(nodes(run.graphs()[FIRST])[product.name].input) == ["dense/MatMul.ReadVariableOp"]
+
+
 def test_devices_are_named_in_full(run):
     run.write(
         capture_of([Op(name=d[:2], op_type="Mul", device=d) for d in ("GPU:1", "ps-2/CPU:0")])

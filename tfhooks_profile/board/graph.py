@@ -33,16 +33,17 @@ class GraphBuilder:
         rows, strays = _rows_by_node(capture)
         key = (capture.work, _cards(rows))
         if key != self._key:
-            self._names = _safe_names(node.name for node in capture.work.nodes)
+            self._names = _node_names(capture.work, rows)
             self._graph = _graph(capture.work, rows, self._names, "").SerializeToString()
             self._key = key
         metadata = config_pb2.RunMetadata()
         graph = metadata.function_graphs.add().pre_optimization_graph
         graph.MergeFromString(self._graph)
         shown = {self._names[name]: found for name, found in rows.items()}
-        stray_names = _safe_names((f"{_UNMATCHED_SCOPE}/{row.name}" for row in strays), shown)
+        wanted = {row.name: f"{_UNMATCHED_SCOPE}/{row.name.strip('()')}" for row in strays}
+        stray_names = _safe_names(wanted, shown)
         for row in strays:
-            shown.setdefault(stray_names[f"{_UNMATCHED_SCOPE}/{row.name}"], []).append(row)
+            shown.setdefault(stray_names[row.name], []).append(row)
         for name in stray_names.values():
             graph.node.add(name=name, op=_safe(shown[name][0].op_type))
         _add_stats(metadata.step_stats, shown)
@@ -51,9 +52,10 @@ class GraphBuilder:
 
 def default_graph(capture: Capture) -> bytes:
     """The run's own graph belongs to no tag, so its cards name the step that they describe."""
-    names = _safe_names(node.name for node in capture.work.nodes)
+    rows, _ = _rows_by_node(capture)
+    names = _node_names(capture.work, rows)
     suffix = f" at step {capture.profile.step}"
-    return bytes(_graph(capture.work, _rows_by_node(capture)[0], names, suffix).SerializeToString())
+    return bytes(_graph(capture.work, rows, names, suffix).SerializeToString())
 
 
 def _rows_by_node(capture: Capture) -> tuple[dict[str, list[Op]], list[Op]]:
@@ -158,9 +160,22 @@ def _safe(text: str) -> str:
     return _UNSAFE.sub("_", text)
 
 
-def _safe_names(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+def _node_names(work: Work, rows: Mapping[str, list[Op]]) -> dict[str, str]:
+    """`MatMul/ReadVariableOp` would make a scope of `MatMul`, and a scope's card has no FLOPs."""
+    wanted = {}
+    for node in work.nodes:
+        reader, _, leaf = node.name.rpartition("/")
+        hides = node.op_type == "ReadVariableOp" and any(row.flops for row in rows.get(reader, ()))
+        wanted[node.name] = f"{reader}.{leaf}" if hides else node.name
+    return _safe_names(wanted)
+
+
+def _safe_names(wanted: Mapping[str, str], taken: Iterable[str] = ()) -> dict[str, str]:
     """Distinct names that the tab can show. One that it could already show stays as it is."""
-    safe = {name: "/".join(part or "_" for part in _safe(name).split("/")) for name in names}
+    safe = {
+        name: "/".join(part or "_" for part in _safe(text).split("/"))
+        for name, text in wanted.items()
+    }
     used = set(taken)
     copies: dict[str, int] = {}
     for name in sorted(safe, key=lambda name: safe[name] != name):

@@ -4,7 +4,7 @@ import contextlib
 import json
 import posixpath
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from tfhooks_profile import files
 from tfhooks_profile.board.profile_tab import trace_directory
@@ -53,7 +53,7 @@ def thin(run_directory: str, name: str, number: int, paths: list[str], limit: in
                     files.remove(root + path)
             _remove_caches(trace_directory(run_directory, stored.name))
     finally:
-        files.write(list_path, json.dumps([asdict(stored) for stored in kept]).encode())
+        files.write(list_path, json.dumps(list(map(vars, kept))).encode())
 
 
 def _least_missed(numbers: list[int]) -> int:
@@ -74,13 +74,14 @@ def _read(list_path: str) -> list[Stored]:
     try:
         listed = [Stored(**entry) for entry in json.loads(files.read(list_path))]
         return [stored for stored in listed if _is_sound(stored)]
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError):
         return []
 
 
 def _is_sound(stored: Stored) -> bool:
-    below = all(".." not in re.split(r"[/\\]", path) for path in stored.sizes.keys())  # noqa: SIM118
-    return below and isinstance(stored.number, int) and bool(_CAPTURE_NAME.fullmatch(stored.name))
+    below = all(".." not in re.split(r"[/\\]", path) for path in stored.sizes)
+    typed = isinstance(stored.number, int) and isinstance(stored.sizes, dict)
+    return below and typed and bool(_CAPTURE_NAME.fullmatch(stored.name))
 
 
 def _size(path: str) -> int | None:
