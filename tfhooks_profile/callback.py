@@ -84,6 +84,12 @@ class ProfilerCallback:
         # The validation passes of one `fit` are one run.
         if "train" not in self._loops or "evaluate" not in self._loops:
             self._open("evaluate")
+        if "evaluate" in self._loops and vars(model := self.model).get("test_function"):
+            # Keras 2 looks its function up only once, so it gets one that looks again at each step.
+            self._restore()
+            self._disarm = _intercept(
+                model, "test_function", lambda _, *args: model.test_function(*args)
+            )
 
     def on_test_end(self, logs: Any = None) -> None:
         if "train" not in self._loops:
@@ -153,6 +159,7 @@ class ProfilerCallback:
         loop = self._loops.get(mode)
         if loop is None:
             return
+        self._restore()
         loop.steps = loop.steps_per_execution
         if loop.steps > 1 and loop.steps_per_epoch:
             loop.steps = max(min(loop.steps, loop.steps_per_epoch - batch), 1)
@@ -181,23 +188,33 @@ class ProfilerCallback:
         """Wraps the model's function for one call, since a batch can begin and never end."""
         from tfhooks_profile.capture.keras_model import execution_of
 
-        self._restore()
-        model, attributes = self.model, vars(self.model)
-        function = attributes[name]
+        model = self.model
 
-        def disarm() -> None:
-            if attributes[name] is once:
-                attributes[name] = function
-
-        def once(*args: Any, **kwargs: Any) -> Any:
-            disarm()
+        def capture(function: Callable[..., Any], *args: Any) -> Any:
             self._disarm = None
             execution = execution_of(model, loop.steps_per_execution, args)
-            return loop.run.capture(lambda: function(*args, **kwargs), execution, (model, function))
+            return loop.run.capture(lambda: function(*args), execution, (model, function))
 
-        attributes[name], self._disarm = once, disarm
+        self._disarm = _intercept(model, name, capture)
 
     def _restore(self) -> None:
         disarm, self._disarm = self._disarm, None
         if disarm is not None:
             disarm()
+
+
+def _intercept(model: Any, name: str, instead: Callable[..., Any]) -> Callable[[], None]:
+    """Sends the model's next call of a function to `instead(function, ...)`. Returns an undo."""
+    attributes = vars(model)
+    function = attributes[name]
+
+    def undo() -> None:
+        if attributes[name] is once:
+            attributes[name] = function
+
+    def once(*args: Any) -> Any:
+        undo()
+        return instead(function, *args)
+
+    attributes[name] = once
+    return undo

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tfhooks_profile import flops
-from tfhooks_profile.analysis.counts import NodeCount, count_node
+from tfhooks_profile.analysis.counts import Fields, NodeCount, count_node
 from tfhooks_profile.analysis.layers import attribute
 from tfhooks_profile.analysis.matching import Matcher
 from tfhooks_profile.analysis.result import Capture
@@ -95,7 +95,7 @@ def _ops(counted: _Counted, times: Times) -> tuple[Op, ...]:
     usual_device = devices.most_common(1)[0][0] if devices else ""
     ops = []
     for index, (node, count) in enumerate(zip(counted.work.nodes, counted.counts, strict=True)):
-        measured = {"device": node.device or usual_device} | times.measured.get(index, {})
+        measured: Fields = {"device": node.device or usual_device} | times.measured.get(index, {})
         first, *others = count.rows
         ops.append(Op(**first, **measured))
         ops.extend(Op(**row, device=measured["device"]) for row in others)

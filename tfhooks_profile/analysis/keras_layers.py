@@ -55,7 +55,7 @@ class KerasLayers:
     def rows(self) -> tuple[Layer, ...]:
         """A weight that layers share counts for the first of them."""
         seen: set[int] = set()
-        rows = {}
+        rows: dict[str, Layer] = {}
         for each in list(self._top.family())[1:]:
             sizes = each.layer.variables
             parameters = sum(size for key, size in sizes.items() if key not in seen)

@@ -92,7 +92,9 @@ class EagerLog:
         drafts: dict[tuple[str, str, str], tuple[str, _Executed]] = {}
         taken: set[str] = set()
         name_of: list[str] = []
-        runs: dict[str, Counter[Any]] = defaultdict(Counter)
+        runs: dict[str, Counter[tuple[tuple[Tensor, ...], tuple[Tensor, ...]]]] = defaultdict(
+            Counter
+        )
         sources: dict[str, dict[str, None]] = defaultdict(dict)
         variables: dict[str, set[int]] = defaultdict(set)
         order: dict[str, list[str]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""What we read from Keras objects. Keras 3, Keras 2 and tf-keras are told by their classes' names."""
+"""What we read from Keras objects. Classes are told by name, which serves every Keras."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -48,7 +48,7 @@ def _family(layer: Any, ancestors: tuple[int, ...]) -> Iterable[Any]:
 
 def _describe(layer: Any, ancestors: tuple[int, ...]) -> ModelLayer:
     ancestors += (id(layer),)
-    variables = {}
+    variables: dict[int, int] = {}
     for weight in private.own_weights(layer):
         keys = [private.tensor_id(handle) for handle in private.variable_handles(weight)]
         if keys:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -25,6 +25,7 @@ MAX_TRACED_EXECUTIONS = 2**20
 _FUNCTIONS_KEPT = 64
 _STEPS_KEPT = 8
 
+Kept = TypeVar("Kept")
 Guard = Callable[[str], AbstractContextManager[None]]
 
 
@@ -57,7 +58,7 @@ class Memory:
         return _recall(self._steps, key, lambda: merge(parts), _STEPS_KEPT)
 
 
-def _recall(cache: OrderedDict[Any, Any], key: Any, make: Callable[[], Any], size: int) -> Any:
+def _recall(cache: OrderedDict[Any, Kept], key: Any, make: Callable[[], Kept], size: int) -> Kept:
     if key not in cache:
         cache[key] = make()
         if len(cache) > size:

@@ -7,6 +7,7 @@ function, its kernels and their random state stay the same.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -24,6 +25,17 @@ class InputError(BaseException):
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
+
+
+@cache
+def _as_written() -> bytes:
+    """tf.data would otherwise add a prefetch, which takes batches that the step never reads."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
+    return private.serialized_options(options)
 
 
 @dataclass
@@ -72,7 +84,10 @@ class ReadAhead:
             ]
             if and_the_rest and not self.ended:
                 parts.append(self._rest())
-            tf.raw_ops.MakeIterator(dataset=self._joined(parts), iterator=self.substitute)
+            dataset = tf.raw_ops.OptionsDataset(
+                input_dataset=self._joined(parts), serialized_options=_as_written(), **self.spec
+            )
+            tf.raw_ops.MakeIterator(dataset=dataset, iterator=self.substitute)
         return self.substitute
 
     def _joined(self, parts: list[Any]) -> Any:

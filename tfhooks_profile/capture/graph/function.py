@@ -157,7 +157,7 @@ def _callees(
     """Empty for an ordinary op, and where a function is out of reach: the op is then uncounted."""
     if kernel.op_type not in CALLS | LOOPS | CHOICES:
         return {}
-    names = {}
+    names: dict[str, str] = {}
     for attr, functions in kernel.functions.items():
         if attr == "branches":
             names |= {f"branch{index}": name for index, name in enumerate(functions)}

@@ -249,11 +249,9 @@ class Interpreter:
             return 1
         # A gradient takes the branch that its forward op took.
         if selector not in self._sighted_choices and self._sightings and not self._probing:
-            for position, branch in enumerate(branches):
-                if branch.passes < self._sightings.passes(branch):
-                    self._rely_on_trace(tally)
-                    self._sighted_choices[selector] = position
-                    break
+            if (position := self._sightings.next_branch(branches)) is not None:
+                self._rely_on_trace(tally)
+                self._sighted_choices[selector] = position
         return self._sighted_choices.get(selector)
 
     def _rely_on_trace(self, tally: Tally) -> None:

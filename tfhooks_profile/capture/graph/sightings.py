@@ -27,9 +27,17 @@ class Sightings:
         """0 also where the trace does not show the site's ops, as under XLA."""
         owner, _, role = site.prefix.removesuffix(names.BOUNDARY).rpartition("/")
         witnesses = [site.prefix + step.instruction.name for step in site.program.steps]
+        # Grappler can remove all of a function's ops, but keeps those that pass in its arguments.
+        witnesses.append(f"Func/{site.prefix}input")
         if role in _PIVOTS:
             witnesses.append(f"{owner}/{_PIVOTS[role]}")
         return max((self._events[name] for name in witnesses), default=0)
+
+    def next_branch(self, branches: list[Site]) -> int | None:
+        """One that ran more often than the walk has taken it, or else the only one not seen."""
+        seen = [self.passes(branch) for branch in branches]
+        due = (at for at, branch in enumerate(branches) if branch.passes < seen[at])
+        return next(due, seen.index(0) if seen.count(0) == 1 and any(seen) else None)
 
     def contradicted(self, root: Site) -> list[Site]:
         """The loop bodies and branches that the real step ran another number of times."""

@@ -1,0 +1,132 @@
+from collections import Counter
+
+import pytest
+import tensorflow as tf
+
+from tests.models import keras as models
+from tfhooks_profile import count_flops
+
+keras = models.every_keras
+
+
+def by_layer(profile, phase, category="matmul"):
+    totals = Counter()
+    for op in profile.ops:
+        if (op.phase, op.category) == (phase, category) and op.flops:
+            totals[op.layer] += op.flops
+    return dict(totals)
+
+
+def step_of(model, x, tmp_path, **compiled):
+    model.compile("sgd", "mse", **compiled)
+    data = tf.data.Dataset.from_tensors((x, tf.zeros_like(model(x)))).repeat(2)
+    return models.fit(model, data, tmp_path)[0]
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+@pytest.mark.parametrize("order", ["aab", "aba", "abb", "baa"])
+def test_a_layer_called_twice_beside_one_with_a_numbered_name(keras, tmp_path, order, run_eagerly):
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__(name="net")
+            self.a = keras.layers.Dense(2, name="proj")
+            self.b = keras.layers.Dense(3, name="proj_1")
+
+        def call(self, x):
+            return tf.concat([getattr(self, name)(x + at) for at, name in enumerate(order)], 1)
+
+    profile = step_of(Net(), tf.ones((1, 5)), tmp_path, run_eagerly=run_eagerly)
+    expected = {"net/proj": order.count("a") * 20, "net/proj_1": order.count("b") * 30}
+    assert by_layer(profile, "forward") == by_layer(profile, "backward") == expected
+
+
+@pytest.mark.parametrize("functional", [True, False])
+@pytest.mark.parametrize("order", ["aab", "aba", "abb", "baa"])
+def test_look_alike_layers_without_weights(keras, order, functional):
+    layers = {
+        "a": keras.layers.Activation("tanh", name="act"),
+        "b": keras.layers.ReLU(name="act_1"),
+    }
+
+    def chain(x):
+        for name in order:
+            x = layers[name](x)
+        return x
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__(name="net")
+            self.a, self.b = layers.values()
+
+        def call(self, x):
+            return chain(x)
+
+    x = keras.Input((5,))
+    profile = count_flops(
+        keras.Model(x, chain(x), name="net") if functional else Net(), tf.ones((1, 5))
+    )
+    found = sorted((op.op_type, op.layer) for op in profile.ops if op.flops)
+    assert found == [("Relu", "net/act_1")] * order.count("b") + [
+        ("Tanh", "net/act")
+    ] * order.count("a")
+
+
+def test_nested_models_and_wrappers(keras, tmp_path):
+    layers = keras.layers
+    block = keras.Sequential([layers.Dense(4, name="dense")], name="block")
+    both = layers.Bidirectional(layers.SimpleRNN(3, return_sequences=True, name="rnn"), name="both")
+    each = layers.TimeDistributed(layers.Dense(2, name="dense"), name="each")
+    encoder = keras.Sequential([block, both], name="encoder")
+    model = keras.Sequential([keras.Input((5, 6)), encoder, each], name="net")
+    profile = step_of(model, tf.ones((1, 5, 6)), tmp_path)
+
+    def below(path, phase):
+        totals = by_layer(profile, phase)
+        return sum(flops for layer, flops in totals.items() if f"{layer}/".startswith(f"{path}/"))
+
+    rnn = 5 * 2 * (4 + 3) * 3
+    expected = {
+        "net/encoder/block/dense": (5 * 2 * 6 * 4, 1),
+        "net/encoder/both/forward_rnn": (rnn, 2),
+        "net/encoder/both/backward_rnn": (rnn, 2),
+        "net/each": (5 * 2 * 6 * 2, 2),
+    }
+    for path, (forward, gradients) in expected.items():
+        assert (below(path, "forward"), below(path, "backward")) == (forward, gradients * forward)
+    assert sum(layer.parameters for layer in profile.layers) == model.count_params()
+
+
+def test_an_lstm_has_its_backward_loop_and_its_times(keras, tmp_path):
+    stack = [
+        keras.layers.LSTM(units, return_sequences=True, name=f"lstm{units}") for units in (2, 3)
+    ]
+    model = keras.Sequential([keras.Input((4, 5)), *stack], name="net")
+    profile = step_of(model, tf.ones((1, 4, 5)), tmp_path)
+    backward = {path.split("/")[1]: flops for path, flops in by_layer(profile, "backward").items()}
+    assert backward == {"lstm2": 4 * 2 * (5 + 2 * 2) * 8, "lstm3": 4 * 2 * 2 * (2 + 3) * 12}
+    assert all(op.seconds and op.loop for op in profile.ops if op.category == "matmul")
+
+
+def test_a_custom_gradient_belongs_to_its_layer(keras, tmp_path):
+    layers = [keras.layers.Dense(4, name="dense"), keras.layers.Activation(tf.nn.silu, name="silu")]
+    model = keras.Sequential([keras.Input((5,)), *layers], name="net")
+    profile = step_of(model, tf.ones((1, 5)), tmp_path)
+    sigmoids = [(op.phase, op.layer) for op in profile.ops if op.op_type == "Sigmoid"]
+    assert sigmoids == [("forward", "net/silu"), ("backward", "net/silu")]
+
+
+def test_without_keras_the_layers_are_the_name_scopes(tmp_path):
+    weights = [tf.Variable(tf.ones((3, 3))) for _ in range(2)]
+
+    @tf.function
+    def step(x):
+        with tf.GradientTape() as tape:
+            for name, each in zip(("encoder/first", "encoder/second"), weights, strict=True):
+                with tf.name_scope(name):
+                    x = x @ each
+        for each, gradient in zip(weights, tape.gradient(x, weights), strict=True):
+            each.assign_sub(0.1 * gradient)
+
+    ((profile, _),) = models.profile_calls(step, tmp_path, [tf.ones((1, 3))])
+    assert by_layer(profile, "backward") == {"encoder/first": 18, "encoder/second": 36}
+    assert sum(op.flops for op in profile.ops if op.phase == "optimizer") == 2 * 2 * 9

@@ -1,0 +1,36 @@
+"""Runs a function in a new interpreter, for what must be set before TensorFlow starts."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def start(function, *arguments, **environment):
+    module, name = function.__module__, function.__name__
+    code = f"import sys; from {module} import {name}; {name}(*sys.argv[1:])"
+    return subprocess.Popen(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(*processes, code=0):
+    """Returns what each printed."""
+    try:
+        outputs = [process.communicate(timeout=240)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [code] * len(processes), outputs
+    return outputs
+
+
+def run(function, *arguments, **environment):
+    return finish(start(function, *arguments, **environment))[0]

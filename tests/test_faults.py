@@ -1,0 +1,217 @@
+"""Whatever goes wrong in the profiler, training goes on; what goes wrong in training is the user's."""
+
+import builtins
+import errno
+import os
+import shutil
+import signal
+import sys
+import threading
+
+import keras
+import pytest
+import tensorflow as tf
+
+from tests import processes
+from tests.models.keras import SMALL_STEP, fit, products, profile_calls, small, small_data
+from tfhooks_profile import (
+    ProfilerCallback,
+    background,
+    files,
+    flops,
+    load_profiles,
+    register_flops,
+)
+from tfhooks_profile.capture import watch
+from tfhooks_profile.capture.graph import counter, interpreter
+
+
+def train(log_dir, *callbacks, **options):
+    model = small(keras)
+    callback = ProfilerCallback(log_dir, save_steps=1, **options)
+    model.fit(small_data(16), verbose=0, shuffle=False, callbacks=[*callbacks, callback])
+    assert model.optimizer.iterations.numpy() == 4
+    return model
+
+
+def messages(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "tfhooks_profile"]
+
+
+def at_batch(number, action):
+    return keras.callbacks.LambdaCallback(
+        on_batch_end=lambda batch, logs: batch == number and action()
+    )
+
+
+@pytest.fixture
+def full_disk(monkeypatch, tmp_path):
+    def opened(path, mode):
+        file = builtins.open(path, mode)  # noqa: SIM115
+        if "w" not in mode or not path.startswith(str(tmp_path)):
+            return file
+        file.close()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(files, "open", opened, raising=False)
+
+
+@pytest.mark.usefixtures("full_disk")
+def test_a_full_disk_is_logged_once_and_leaves_no_scraps(tmp_path, caplog):
+    train(tmp_path)
+    (message,) = messages(caplog)
+    assert "No space left on device" in message
+    assert list(files.walk(str(tmp_path))) == []
+
+
+@pytest.mark.usefixtures("full_disk")
+def test_raise_errors_raises_our_own_failure(tmp_path):
+    with pytest.raises(OSError, match="No space left"):
+        train(tmp_path, raise_errors=True)
+
+
+def test_a_log_directory_that_vanishes_is_made_again(tmp_path):
+    def remove():
+        background.finish_all()
+        shutil.rmtree(tmp_path / "logs")
+
+    train(tmp_path / "logs", at_batch(1, remove), raise_errors=True)
+    assert [profile.step for profile in load_profiles(tmp_path / "logs")] == [3, 4]
+
+
+def test_a_hung_disk_does_not_hang_the_training(tmp_path, monkeypatch, caplog):
+    released = threading.Event()
+    monkeypatch.setattr(background, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(files, "write", lambda *_: released.wait(60))
+    try:
+        train(tmp_path, peak_flops=1e9)
+    finally:
+        released.set()
+        background.finish_all(60)
+    assert any("captures are skipped" in message for message in messages(caplog))
+
+
+def test_a_formula_that_raises_leaves_its_op_uncounted(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(flops.registry, "RULES", dict(flops.registry.RULES))
+    register_flops("Relu", replace=True)(lambda op: 1 / 0)
+    train(tmp_path)
+    (message,) = messages(caplog)
+    assert "ZeroDivisionError" in message
+    for profile in load_profiles(tmp_path):
+        assert [gap.op_type for gap in profile.uncounted] == ["Relu"]
+        assert products(profile) == 4 * SMALL_STEP
+
+
+def test_a_failure_while_counting_gives_a_lower_bound_and_loses_no_batch(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(counter.Counter, "before", lambda *_: 1 / 0)
+    train(tmp_path)
+    assert sum("could not count a function" in message for message in messages(caplog)) == 1
+    assert [profile.complete for profile in load_profiles(tmp_path)] == [False] * 3
+
+
+def test_beside_another_profiler_counts_are_written_without_times(tmp_path):
+    with tf.profiler.experimental.Profile(str(tmp_path / "theirs")):
+        profiles = fit(small(keras), small_data(8), tmp_path / "ours")
+    assert products(profiles[0]) == 4 * SMALL_STEP
+    assert {op.seconds for op in profiles[0].ops} == {None}
+    assert "Another profiler" in profiles[0].notes[0]
+    assert list((tmp_path / "theirs").rglob("*.xplane.pb"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_keras_keeps_its_profile_batch_on_the_same_step(tmp_path, order):
+    legacy = pytest.importorskip("tf_keras") if hasattr(keras, "ops") else keras
+    theirs = legacy.callbacks.TensorBoard(str(tmp_path / "theirs"), profile_batch=2)
+    ours = ProfilerCallback(tmp_path / "ours", save_steps=1, raise_errors=True)
+    small(legacy).fit(small_data(16), verbose=0, callbacks=[theirs, ours][::order])
+    profiles = load_profiles(tmp_path / "ours")
+    assert [products(profile) for profile in profiles] == [4 * SMALL_STEP] * 3
+    assert [profile.traced_seconds is None for profile in profiles] == [True, False, False]
+    assert list((tmp_path / "theirs").rglob("*.xplane.pb"))
+
+
+def test_two_of_our_callbacks_take_turns(tmp_path):
+    callbacks = [ProfilerCallback(tmp_path / name, 100, raise_errors=True) for name in "ab"]
+    small(keras).fit(small_data(16), verbose=0, callbacks=callbacks)
+    assert [(p.step, products(p)) for p in load_profiles(tmp_path)] == [
+        (step, 4 * SMALL_STEP) for step in (2, 3)
+    ]
+
+
+@pytest.mark.parametrize("error", [RuntimeError("mine"), KeyboardInterrupt()], ids=repr)
+def test_an_exception_in_a_captured_step_reaches_the_user_unchanged(tmp_path, error):
+    model, calls = small(keras), []
+    model.make_train_function()
+    step = model.train_function
+
+    def failing(iterator):
+        calls.append(step(iterator))
+        if len(calls) == 3:
+            raise error
+        return calls[-1]
+
+    model.train_function = failing
+    with pytest.raises(type(error)) as raised:
+        fit(model, small_data(16), tmp_path / "logs")
+    assert raised.value is error
+    assert model.train_function is failing
+    assert [profile.step for profile in load_profiles(tmp_path / "logs")] == [2]
+    with tf.profiler.experimental.Profile(str(tmp_path / "released")):
+        assert len(calls) == 3
+
+
+def die_while_writing(log_dir):
+    replace = os.replace
+
+    def killed(source, target):
+        if "step-000000004" in target:
+            os.truncate(source, 100)
+            os.kill(os.getpid(), signal.SIGKILL)
+        replace(source, target)
+
+    os.replace = killed
+    train(log_dir)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_kill_in_mid_write_leaves_earlier_captures_whole(tmp_path):
+    processes.finish(processes.start(die_while_writing, tmp_path), code=-signal.SIGKILL)
+    assert [profile.step for profile in load_profiles(tmp_path)] == [2, 3]
+
+
+def test_keras_on_another_backend_gets_one_message(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(sys.modules["keras"].backend, "backend", lambda: "jax")
+    callback = ProfilerCallback(tmp_path, save_steps=1)
+    callback.set_model(keras.Sequential())
+    for _ in range(2):
+        callback.on_train_begin()
+        for batch in range(3):
+            callback.on_train_batch_begin(batch)
+            callback.on_train_batch_end(batch)
+        callback.on_train_end()
+    (message,) = messages(caplog)
+    assert "Keras is running on jax" in message
+    assert load_profiles(tmp_path) == []
+
+
+@tf.function
+def long_loop(x):
+    for _ in tf.range(200):
+        x = x @ x
+    return x
+
+
+def test_a_step_too_long_to_trace_is_still_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "MAX_TRACED_EXECUTIONS", 100)
+    ((profile, _),) = profile_calls(long_loop, tmp_path, [tf.eye(2)])
+    assert (products(profile), profile.uncounted, profile.traced_seconds) == (200 * 16, (), None)
+    assert "too many to time" in profile.notes[0]
+
+
+def test_a_step_too_long_to_count_is_a_lower_bound(tmp_path, monkeypatch):
+    monkeypatch.setattr(interpreter, "MAX_EXECUTIONS", 100)
+    ((profile, _),) = profile_calls(long_loop, tmp_path, [tf.eye(2)])
+    assert 0 < products(profile) < 200 * 16
+    assert "later iterations are left out" in profile.uncounted[0].reason

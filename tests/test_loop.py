@@ -1,0 +1,117 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.models.keras import SMALL_STEP, products, profile_calls, small, small_data
+from tfhooks_profile import Profiler, load_profiles
+
+X, Y = tf.ones((4, 6)), tf.ones((4, 3))
+
+
+def own_step(model, forward=None):
+    optimizer = keras.optimizers.SGD()
+
+    def step(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square((forward or model)(x) - y))
+        weights = model.trainable_weights
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+        return loss
+
+    return step
+
+
+STEPS = {
+    "tf.function": lambda model: tf.function(own_step(model)),
+    "compiled": lambda model: tf.function(own_step(model), jit_compile=True),
+    "eager": own_step,
+    "compiled call inside": lambda model: tf.function(
+        lambda x, y, step=tf.function(own_step(model), jit_compile=True): step(x + 1, y)  # noqa: B008
+    ),
+    "train_on_batch": lambda model: model.train_on_batch,
+}
+
+
+@pytest.mark.parametrize("kind", STEPS)
+def test_every_kind_of_step_has_the_same_count_and_layers(tmp_path, kind):
+    ((profile, _),) = profile_calls(STEPS[kind](small(keras)), tmp_path, [X, Y])
+    assert (profile.step, products(profile), profile.uncounted) == (2, 4 * SMALL_STEP, ())
+    assert {op.layer for op in profile.ops if op.category == "matmul"} == {
+        "small/hidden",
+        "small/out",
+    }
+
+
+def test_a_function_under_an_eager_tape_counts_with_its_gradient(tmp_path):
+    model = small(keras)
+    ((profile, _),) = profile_calls(own_step(model, tf.function(model)), tmp_path, [X, Y])
+    # Such a gradient function serves any caller, so it also computes the gradient for the data.
+    forward = products(profile, "forward")
+    assert (forward, products(profile, "backward")) == (4 * 2 * (6 * 5 + 5 * 3), 2 * forward)
+
+
+def test_a_step_that_reads_its_own_iterator_gets_every_batch_once(tmp_path):
+    sizes = [3, 1, 4, 2, 5, 6]
+    iterator = iter(tf.data.Dataset.from_tensor_slices(sizes).map(lambda n: tf.ones((n, 2))))
+
+    @tf.function
+    def step():
+        rows = 0
+        for _ in tf.range(2):
+            rows = 10 * rows + tf.shape(tf.tanh(next(iterator) @ tf.eye(2)))[0]
+        return rows
+
+    seen = [(products(p), int(rows)) for p, rows in profile_calls(step, tmp_path, [], [])]
+    assert seen == [(8 * (4 + 2), 42), (8 * (5 + 6), 56)]
+
+
+def test_a_read_that_may_not_happen_is_left_to_the_step(tmp_path):
+    iterator = iter(tf.data.Dataset.range(1, 100).map(lambda n: tf.ones((n, 2))))
+    reads = tf.Variable(0)
+
+    @tf.function
+    def step():
+        rows, goal = tf.shape(next(iterator))[0], reads + 2
+        while reads < goal:
+            rows = tf.shape(next(iterator) @ tf.eye(2))[0]
+            reads.assign_add(1)
+        return rows
+
+    seen = profile_calls(step, tmp_path, [], [])
+    assert [int(rows) for _, rows in seen] == [6, 9]
+    assert [[gap.op_type for gap in profile.uncounted] for profile, _ in seen] == [["MatMul"]] * 2
+
+
+def test_steps_are_numbered_by_the_optimizer_and_stop_at_close(tmp_path):
+    step = tf.function(own_step(small(keras)))
+    for _ in range(10):
+        step(X, Y)
+    with Profiler(tmp_path, save_steps=3) as profiler:
+        step = profiler.wrap(step)
+        for x, y in small_data(24):
+            step(x, y=y)
+    assert np.isfinite([step(X, Y) for _ in range(4)]).all()
+    assert [profile.step for profile in load_profiles(tmp_path)] == [12, 15]
+
+
+def test_two_wrapped_functions_are_two_runs(tmp_path):
+    with Profiler(tmp_path, save_steps=100) as profiler:
+        steps = [profiler.wrap(lambda n=n: tf.eye(n) @ tf.eye(n)) for n in (2, 3)]
+        for step in steps * 2:
+            step()
+    assert [
+        products(load_profiles(tmp_path / "tfhooks" / run)[0]) for run in ("train", "train2")
+    ] == [16, 54]
+
+
+def test_a_wrapped_step_inside_a_graph_runs_and_says_why_it_is_not_captured(tmp_path, caplog):
+    with Profiler(tmp_path, save_steps=1) as profiler:
+        outer = tf.function(profiler.wrap(lambda x: x + 1))
+        assert [int(outer(tf.constant(n))) for n in range(3)] == [1, 2, 3]
+    assert caplog.text.count("Wrap the outermost function") == 1
+
+
+def test_only_a_function_can_be_wrapped(tmp_path):
+    with pytest.raises(TypeError, match="step must be a function"):
+        Profiler(tmp_path).wrap(3)

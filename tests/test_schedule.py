@@ -1,0 +1,43 @@
+import pytest
+
+from tfhooks_profile.schedule import Schedule
+
+
+def captured(schedule, executions, *, seconds=1.0, cost=0.0, steps=1):
+    """The steps done at the end of each captured execution."""
+    now, ends = 0.0, []
+    for _ in range(executions):
+        due = schedule.due(now, steps)
+        now += seconds + due * cost
+        schedule.ran(seconds, steps)
+        if due:
+            schedule.captured(now)
+            schedule.charge(cost)
+            ends.append(schedule.steps)
+    return ends
+
+
+def test_the_second_step_then_every_so_many():
+    assert captured(Schedule(4, None), 12) == [2, 6, 10]
+    assert captured(Schedule(1, None), 3) == [2, 3]
+
+
+def test_an_execution_of_several_steps_is_captured_once_it_covers_a_due_step():
+    assert captured(Schedule(10, None), 9, steps=4) == [8, 20, 32]
+
+
+def test_by_seconds():
+    assert captured(Schedule(None, 2.5), 12) == [2, 6, 10]
+
+
+@pytest.mark.parametrize("cost", [0.003, 0.5, 7.0])
+def test_self_pacing_stays_under_one_percent_without_going_silent(cost):
+    captures = len(captured(Schedule(None, None), 100_000, seconds=0.1, cost=cost))
+    assert 0.005 < (captures - 1) * cost / 10_000 < 0.01
+
+
+def test_self_pacing_waits_until_the_cost_is_known():
+    schedule = Schedule(None, None)
+    schedule.captured(0.0)
+    schedule.ran(1e6)
+    assert not schedule.due(1e6)
