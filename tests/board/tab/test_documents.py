@@ -88,6 +88,16 @@ def test_the_roofline_has_the_slowest_ops_that_can_be_placed():
     assert roofline["ridge"] == PEAK.flops_per_second / PEAK.bytes_per_second
 
 
+def test_ops_over_the_peak_or_over_the_bandwidth_are_above_the_roof():
+    moved = {"input_bytes": 10**9, "output_bytes": 0}
+    ops = (
+        op("within", "Mul", None, "forward", 10**9, 1.0, **moved),
+        op("over the peak", "Mul", None, "forward", 2 * 10**11, 1.0, **moved),
+        op("over the bandwidth", "Mul", None, "forward", 10**9, 0.05, **moved),
+    )
+    assert capture_document(recurrent(ops=ops))["roofline"]["above"] == 2
+
+
 @pytest.mark.parametrize(("flops", "sent"), [(2**53, 2**53), (2**53 + 1, "9007199254740993")])
 def test_a_count_that_a_double_cannot_hold_is_sent_as_digits(flops, sent):
     assert summary(Profile(step=1, ops=(op("a", "Mul", None, "other", flops, 1),)))["flops"] == sent

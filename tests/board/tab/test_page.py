@@ -168,6 +168,15 @@ def test_advice_gives_its_saving_and_leads_to_its_layer(show):
     expect(page.locator("#active-row th")).to_be_in_viewport()
 
 
+def test_without_advice_the_slowest_ops_are_the_place_to_start(show):
+    page = show(recurrent(peak_bytes=None))
+    expect(page.locator("#advice .pill")).to_have_text("No common bottleneck stands out")
+    expect(cells(page, "advice", 0)).to_have_text(["MatMul", "net/encoder/lstm", "11 ms"])
+    expect(page.locator("#memory")).to_contain_text("Memory written6 MiB")
+    page.locator("#advice .link").first.click()
+    expect(page.locator("#active-row th")).to_have_text("while_grad/MatMul")
+
+
 def test_names_stay_text(show):
     first = replace(samples.hostile(2), worker=samples.HOSTILE)
     page = show(replace(first, step=3, mode=samples.HOSTILE), first)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import attrgetter
@@ -10,12 +11,13 @@ from typing import Any, TypeVar
 from tfhooks_profile.analysis.advice import advise
 from tfhooks_profile.board.tab import figures
 from tfhooks_profile.board.tab.figures import Json, exact
-from tfhooks_profile.profile import PHASES, UNMATCHED, Op, Profile
+from tfhooks_profile.profile import PHASES, UNMATCHED, Op, Peak, Profile
 from tfhooks_profile.report import units
 from tfhooks_profile.report.summary import peak_text
-from tfhooks_profile.report.tree import Gaps, LayerNode, Totals, known_sum, layer_tree
+from tfhooks_profile.report.tree import Gaps, LayerNode, Totals, known_sum, layer_of, layer_tree
 
 ROOFLINE_OPS = 300
+_SLOWEST_SHOWN = 5
 _CATEGORIES_SHOWN = 5
 _OP_FIELDS = (
     "flops",
@@ -58,6 +60,7 @@ def capture_document(
         "uncounted_ops": len(profile.uncounted),
         "notes": profile.notes,
         "advice": [dataclasses.asdict(finding) for finding in advise(profile, peers)],
+        "slowest": _slowest(profile, root.total),
         "job": figures.job(workers, missing) if peers or missing else None,
         "phases": _phases(profile, sums),
         "categories": _categories(profile, sums),
@@ -92,6 +95,22 @@ def _grouped(rows: Iterable[_Row], key: Callable[[_Row], _Key]) -> dict[_Key, li
     for row in rows:
         groups[key(row)].append(row)
     return groups
+
+
+def _slowest(profile: Profile, step: Totals) -> list[Json]:
+    timed = filter(attrgetter("seconds"), profile.ops)
+    return [
+        {
+            "name": op.name,
+            "op_type": op.op_type,
+            "layer": layer_of(op),
+            "phase": op.phase,
+            "category": op.category,
+            "seconds": op.seconds,
+            "seconds_share": units.share(op.seconds, step.seconds),
+        }
+        for op in heapq.nlargest(_SLOWEST_SHOWN, timed, key=attrgetter("seconds"))
+    ]
 
 
 def _phases(profile: Profile, sums: _Sums) -> list[Json]:
@@ -162,7 +181,13 @@ def _roofline(profile: Profile, gaps: Gaps) -> Json:
     ]
     peak = profile.peak
     ridge = peak and units.share(peak.flops_per_second, peak.bytes_per_second)
-    return {"points": points, "plottable": len(plottable), "ridge": ridge}
+    above = sum(_is_above_roof(point, peak) for point in points) if peak else 0
+    return {"points": points, "plottable": len(plottable), "ridge": ridge, "above": above}
+
+
+def _is_above_roof(point: Json, peak: Peak) -> bool:
+    slope = point["intensity"] * (peak.bytes_per_second or math.inf)
+    return bool(point["flops_per_second"] > min(peak.flops_per_second, slope))
 
 
 def _uncounted(profile: Profile) -> list[Json]:

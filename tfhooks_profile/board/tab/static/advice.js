@@ -1,7 +1,9 @@
 /** Findings, ranked by the most that each could save. */
 
-import { blank, card, el, fill, hint, link } from "./dom.js";
+import { shareBar } from "./breakdown.js";
+import { blank, card, el, fill, hint, link, swatch, table } from "./dom.js";
 import * as format from "./format.js";
+import { toneOf } from "./tree.js";
 
 function finding(
   { kind, title, evidence, change, saving_seconds: seconds, saving_share: share, layer },
@@ -26,24 +28,34 @@ function finding(
   );
 }
 
+function slowestOps(ops, actions) {
+  const row = (op) => [
+    [swatch(toneOf({ op })), link(op.op_type, () => actions.revealOp(op.name))],
+    op.layer,
+    shareBar(format.seconds(op.seconds), op.seconds_share, toneOf({ op })),
+  ];
+  return table(["Slowest ops", "Layer", "Op time"], ops.map(row));
+}
+
 export function advice(actions) {
-  const body = el("div");
-  const show = ({ advice: findings, nodes }) => {
-    const nothing =
-      nodes[0].total.seconds === null
-        ? "No op times were measured in this capture, so there is little to go on. Try another capture."
-        : "No common bottleneck stands out. To go further, view the flame chart by time.";
-    fill(
-      body,
-      findings.length
-        ? el(
-            "ol",
-            {},
-            findings.map((each) => finding(each, actions)),
-          )
-        : blank(nothing),
-      findings.length > 1 && hint("Savings can overlap, so they do not add up."),
-    );
+  const [verdict, body] = [
+    el("span", { class: "pill better" }, "No common bottleneck stands out"),
+    el("div"),
+  ];
+  const show = ({ advice: findings, slowest }) => {
+    verdict.hidden = findings.length > 0 || !slowest.length;
+    if (findings.length) {
+      const items = findings.map((each) => finding(each, actions));
+      fill(
+        body,
+        el("ol", {}, items),
+        items.length > 1 && hint("Savings can overlap, so they do not add up."),
+      );
+    } else if (slowest.length) {
+      fill(body, slowestOps(slowest, actions));
+    } else {
+      fill(body, blank("No op times were measured in this capture, so there is little to go on."));
+    }
   };
-  return { node: card("advice", "Where to start", null, body), show };
+  return { node: card("advice", "Where to start", verdict, body), show };
 }

@@ -3,7 +3,7 @@
 import { card, choice, el, fill, swatch, table } from "./dom.js";
 import * as format from "./format.js";
 
-function bar(text, fraction, tone) {
+export function shareBar(text, fraction, tone) {
   const filled = el("span", { class: `tone-${tone}`, style: `width: ${(fraction ?? 0) * 100}%` });
   return el(
     "div",
@@ -21,8 +21,8 @@ export function breakdown() {
     const tone = grouping === "phases" ? group.name : "layer";
     return [
       [grouping === "phases" && swatch(tone), group.name],
-      bar(format.flops(group.flops, group), group.flops_share, tone),
-      bar(format.seconds(group.seconds), group.seconds_share, tone),
+      shareBar(format.flops(group.flops, group), group.flops_share, tone),
+      shareBar(format.seconds(group.seconds), group.seconds_share, tone),
     ];
   };
   const draw = () => fill(body, table(["", "FLOPs", "Op time"], capture[grouping].map(row)));

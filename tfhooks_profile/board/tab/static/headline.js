@@ -39,6 +39,15 @@ function utilization({ summary, peak }) {
   );
 }
 
+function memory({ summary: { peak_bytes: peak }, output_bytes: written }) {
+  if (peak === null) {
+    const details = [written !== null && "all op outputs, summed", "The peak was not measured."];
+    return tile("memory", "Memory written", format.size(written), details);
+  }
+  const details = [written !== null && `${format.size(written)} written by ops`];
+  return tile("memory", "Peak memory", format.size(peak), details);
+}
+
 function completeness({ summary, uncounted_ops: uncounted, estimated_ops: estimates }, actions) {
   const estimated =
     summary.estimated && `≈ marks the typical costs of ${format.plural(estimates, "op")}`;
@@ -66,10 +75,7 @@ function tiles(capture, actions) {
       timed ? "FLOPs ÷ step time" : "Needs a step time.",
     ]),
     utilization(capture),
-    tile("memory", "Peak memory", format.size(summary.peak_bytes), [
-      summary.peak_bytes === null && "Not measured in this set-up.",
-      capture.output_bytes !== null && `${format.size(capture.output_bytes)} of op outputs`,
-    ]),
+    memory(capture),
     completeness(capture, actions),
   ];
 }

@@ -24,8 +24,9 @@ const COLUMN_COUNT = 2 + GROUPS.length * SCOPES.length;
 
 function figureCell(node, root, group, scope) {
   const value = node[scope][group.field];
-  const moot =
-    node.op && value === 0 && ["forward", "backward", "parameters"].includes(group.field);
+  const moot = node.op
+    ? value === 0 && ["forward", "backward", "parameters"].includes(group.field)
+    : scope === "self" && node.op_count === 0 && ["seconds", "bytes"].includes(group.field);
   const fraction = scope === "total" && format.share(value, root.total[group.field]);
   return el(
     "td",
@@ -100,7 +101,7 @@ export class Layers {
     this.#details,
     hint(
       "Self is a layer's own ops; total adds the layers inside it. Time is op time in the traced ",
-      "step, and memory is the bytes of op outputs. ≥\u00a0lower bound, ≈\u00a0estimate, –\u00a0not measured.",
+      "step, where ops can overlap, and memory is the bytes of op outputs. ≥\u00a0lower bound, ≈\u00a0estimate, –\u00a0not measured.",
     ),
   );
 

@@ -24,7 +24,7 @@ function roof(peak, ridge, across, up, { x, y }) {
     svg("polyline", { class: "roof", points: line }),
     svg(
       "text",
-      { class: "roof-label", x: x(across.high) - 4, y: y(top) - 6, "text-anchor": "end" },
+      { class: "roof-label", x: x(across.high) - 4, y: y(top) - 16, "text-anchor": "end" },
       `peak ${format.rate(top)}`,
     ),
   ];
@@ -33,7 +33,7 @@ function roof(peak, ridge, across, up, { x, y }) {
 function draw({ roofline: { points: ops, ridge }, peak }, width) {
   if (!ops.length) return { shapes: [], points: [] };
   const intensities = [...ops.map((op) => op.intensity), ridge].filter(Boolean);
-  const rates = [...ops.map((op) => op.flops_per_second), peak && peak.flops_per_second * 2].filter(
+  const rates = [...ops.map((op) => op.flops_per_second), peak && peak.flops_per_second * 3].filter(
     Boolean,
   );
   const across = { ...logAxis(intensities, width / 80), text: format.short };
@@ -51,7 +51,7 @@ function draw({ roofline: { points: ops, ridge }, peak }, width) {
   return { shapes: [axes.grid, peak && roof(peak, ridge, across, up, axes), dots], points };
 }
 
-function caption({ roofline: { points, plottable }, peak }) {
+function caption({ roofline: { points, plottable, above }, peak }) {
   const which =
     plottable > points.length
       ? `The ${points.length} slowest of ${format.count(plottable)} ops`
@@ -62,7 +62,8 @@ function caption({ roofline: { points, plottable }, peak }) {
   const limits = peak
     ? `The roof is ${peak.text}. ${slope}`
     : "The peak is unknown, so there is no roof.";
-  return `${which} with FLOPs, bytes and a time; a larger dot took longer. ${limits}`;
+  const excess = `Above the roof: ${format.plural(above, "op")}. Caches or fusion can do that, as can a peak that is too low.`;
+  return `${which} with FLOPs, bytes and a time; a larger dot took longer. ${limits} ${above ? excess : ""}`;
 }
 
 export function roofline(actions) {
