@@ -1,4 +1,4 @@
-"""Whatever goes wrong in the profiler, training goes on; what goes wrong in training is the user's."""
+"""Whatever goes wrong in the profiler, training goes on."""
 
 import builtins
 import errno

@@ -29,7 +29,11 @@ def train(keras, callbacks, **setup):
             order.assign(order * 11 + index[0])
             return super().train_step((x, y))
 
-    stack = [layers.Dense(8), Moody(), layers.BatchNormalization(), layers.Dropout(0.4)]
+    # XLA ignores the seed of the stateful op that Keras 2 uses by default.
+    seeded = (
+        {"force_generator": True} if "jit_compile" in setup and not models.is_keras_3(keras) else {}
+    )
+    stack = [layers.Dense(8), Moody(), layers.BatchNormalization(), layers.Dropout(0.4, **seeded)]
     model = Model([keras.Input((6,)), *stack, layers.Dense(3)])
     model.compile("adam", "mse", metrics=["mae"], **setup)
     data = small_data(14, batch=1).unbatch().enumerate().map(lambda index, xy: (*xy, index))
@@ -62,9 +66,11 @@ def test_each_side_effect_happens_once(keras, tmp_path):
             tf.print("step", output_stream=f"file://{printed}")
             tf.py_function(lambda: calls.append(1), [], [])
             with writer.as_default():
-                tf.summary.scalar("seen", 1.0, step=table.lookup(key))
+                tf.summary.scalar("seen", 1.0, step=tf.reshape(table.lookup(key), ()))
             # The branch needs what the step has just written.
-            x = tf.cond(table.lookup(key) % 2 == 0, lambda: data[0] * 2, lambda: data[0] + 1)
+            x = tf.cond(
+                tf.reshape(table.lookup(key), ()) % 2 == 0, lambda: data[0] * 2, lambda: data[0] + 1
+            )
             return super().train_step((x, data[1]))
 
     model = Noisy([keras.Input((6,)), keras.layers.Dense(3)])

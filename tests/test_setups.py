@@ -121,6 +121,15 @@ def test_loss_scaling_counts_the_update_only_when_it_is_applied(keras, tmp_path,
     assert roots[0] >= model.count_params() > 0 == roots[1]
 
 
+def test_loss_scaling_with_steps_per_execution_counts_the_first_step(keras, tmp_path):
+    layers = [keras.layers.Dense(5), keras.layers.Dropout(0.5), keras.layers.Dense(3)]
+    model = keras.Sequential([keras.Input((6,)), *layers])
+    optimizer = keras.mixed_precision.LossScaleOptimizer(keras.optimizers.Adam())
+    model.compile(optimizer, "mse", steps_per_execution=3)
+    (profile,) = fit(model, small_data(24), tmp_path)
+    assert (profile.step, products(profile), profile.uncounted) == (4, 4 * SMALL_STEP, ())
+
+
 def test_gradient_accumulation_counts_the_update_where_it_happens(keras, tmp_path):
     if not models.is_keras_3(keras):
         pytest.skip("Keras 2 has no gradient accumulation")
@@ -144,3 +153,4 @@ def test_recomputed_gradients_count_the_second_forward_pass(tmp_path):
 
     ((profile, _),) = models.profile_calls(step, tmp_path, [tf.ones((4, 6))])
     assert products(profile) == 4 * (SMALL_STEP + 2 * 6 * 5)
+    assert all(op.seconds for op in profile.ops if op.category == "matmul")

@@ -84,12 +84,6 @@ class ProfilerCallback:
         # The validation passes of one `fit` are one run.
         if "train" not in self._loops or "evaluate" not in self._loops:
             self._open("evaluate")
-        if "evaluate" in self._loops and vars(model := self.model).get("test_function"):
-            # Keras 2 looks its function up only once, so it gets one that looks again at each step.
-            self._restore()
-            self._disarm = _intercept(
-                model, "test_function", lambda _, *args: model.test_function(*args)
-            )
 
     def on_test_end(self, logs: Any = None) -> None:
         if "train" not in self._loops:
@@ -159,7 +153,6 @@ class ProfilerCallback:
         loop = self._loops.get(mode)
         if loop is None:
             return
-        self._restore()
         loop.steps = loop.steps_per_execution
         if loop.steps > 1 and loop.steps_per_epoch:
             loop.steps = max(min(loop.steps, loop.steps_per_epoch - batch), 1)
@@ -185,36 +178,27 @@ class ProfilerCallback:
             )
 
     def _arm(self, name: str, loop: _Loop) -> None:
-        """Wraps the model's function for one call, since a batch can begin and never end."""
-        from tfhooks_profile.capture.keras_model import execution_of
+        """Wraps the step function for one call, since a batch can begin and never end."""
+        from tfhooks_profile.capture.keras_model import execution_of, function_slot
 
+        self._restore()
         model = self.model
+        attributes, key = function_slot(model, name)
+        function = attributes[key]
 
-        def capture(function: Callable[..., Any], *args: Any) -> Any:
+        def disarm() -> None:
+            if attributes[key] is once:
+                attributes[key] = function
+
+        def once(*args: Any) -> Any:
+            disarm()
             self._disarm = None
             execution = execution_of(model, loop.steps_per_execution, args)
             return loop.run.capture(lambda: function(*args), execution, (model, function))
 
-        self._disarm = _intercept(model, name, capture)
+        attributes[key], self._disarm = once, disarm
 
     def _restore(self) -> None:
         disarm, self._disarm = self._disarm, None
         if disarm is not None:
             disarm()
-
-
-def _intercept(model: Any, name: str, instead: Callable[..., Any]) -> Callable[[], None]:
-    """Sends the model's next call of a function to `instead(function, ...)`. Returns an undo."""
-    attributes = vars(model)
-    function = attributes[name]
-
-    def undo() -> None:
-        if attributes[name] is once:
-            attributes[name] = function
-
-    def once(*args: Any) -> Any:
-        undo()
-        return instead(function, *args)
-
-    attributes[name] = once
-    return undo

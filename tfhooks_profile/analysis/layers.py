@@ -58,7 +58,13 @@ def _scope_paths(
     scopes = {scope_of(node.name) for node in nodes}
     modelled: dict[Scope, str | None] = {}
     paths: dict[Scope, str | None] = {}
-    for scope in {each[:end] for each in scopes for end in range(len(each) + 1)}:
+    computing = {scope_of(node.name) for node in nodes if node.op_type != "ReadVariableOp"}
+    ops = {tuple(node.name.split("/")) for node in nodes} | (scopes - computing - {()})
+    for scope in sorted({each[:end] for each in scopes for end in range(len(each) + 1)}):
+        # The scope of an op holds its helpers, as in `dense/MatMul/ReadVariableOp`.
+        if scope in ops and scope not in held:
+            modelled[scope], paths[scope] = modelled[scope[:-1]], paths[scope[:-1]]
+            continue
         # A loop repeats outer scopes: `rnn/while/rnn/cell` uses the variables of `rnn/cell`.
         starts = [0, *(at + 1 for at, segment in enumerate(scope) if is_plumbing(segment))]
         plain = tuple(segment for segment in scope if not is_plumbing(segment))

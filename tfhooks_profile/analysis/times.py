@@ -1,5 +1,6 @@
 """Shares a trace's time and memory out among the ops, and keeps what is left over visible."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,21 +14,9 @@ from tfhooks_profile.analysis.scopes import is_gradient, scope_of
 from tfhooks_profile.observation import Label, Observation, Trace
 from tfhooks_profile.profile import UNMATCHED
 
-_PLUMBING = frozenset(
-    [
-        "Const",
-        "Enter",
-        "Exit",
-        "Identity",
-        "LoopCond",
-        "Merge",
-        "NextIteration",
-        "NoOp",
-        "Switch",
-        "_Arg",
-        "_Retval",
-        "_SwitchN",
-    ]
+_PLUMBING = re.compile(
+    r"(Ref)?(Enter|Exit|Identity|Merge|NextIteration|Switch)|Const|ControlTrigger|LoopCond|NoOp"
+    r"|_Arg|_Retval|_SwitchN"
 )
 """The runtime adds hundreds of these, so each type is one row."""
 
@@ -90,7 +79,7 @@ def _add(row: Fields, label: Label, seconds: float, observation: Observation) ->
 
 
 def _unmatched_row(times: Times, label: Label, taken: set[str]) -> Fields:
-    pooled = label.op_type in _PLUMBING
+    pooled = _PLUMBING.fullmatch(label.op_type)
     name = f"({label.op_type})" if pooled else names.display(names.canonical(label.name))
     key = (name, label.device)
     if key not in times.unmatched:

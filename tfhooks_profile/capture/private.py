@@ -1,12 +1,14 @@
 """Every private TensorFlow symbol that we use, so that an upgrade has one place to check."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import op_def_registry, ops, tensor_util
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.profiler.internal import _pywrap_profiler
 from tensorflow.python.util import nest
 
@@ -68,11 +70,15 @@ def nest_paths(structure: Any) -> list[tuple[Any, ...]]:
     return list(nest.yield_flat_paths(structure))
 
 
-def library_function(graph: Any, name: str) -> Any:
-    """A function that an op of `graph` names, or None."""
+def library_graph(graph: Any, name: str) -> Any:
+    """The graph of a function that an op of `graph` names, or None."""
     while graph is not None:
-        if (function := graph._get_function(name)) is not None:
-            return function
+        if hasattr(function := graph._get_function(name), "graph"):
+            return function.graph
+        if function is not None:
+            # A Defun, as in the CTC loss, keeps no graph.
+            with graph.as_default():
+                return function_def_to_graph(function.cached_definition)
         graph = getattr(graph, "outer_graph", None) if graph.building_function else None
     return None
 
@@ -125,6 +131,15 @@ def has_iterations(optimizer: Any) -> bool:
 def steps_variable(model: Any) -> Any:
     """Keras 2 keeps `steps_per_execution` in a variable; None in Keras 3."""
     return vars(model).get("_steps_per_execution")
+
+
+def test_runner_slot(model: Any) -> tuple[dict[str, Any], str] | None:
+    """`evaluate` in Keras 2 takes the model's function before any callback hears of it."""
+    for frame, _ in traceback.walk_stack(None):
+        variables = frame.f_locals if frame.f_code.co_name == "evaluate" else {}
+        if variables.get("self") is model and "test_function_runner" in variables:
+            return vars(variables["test_function_runner"]), "_function"
+    return None
 
 
 def is_end_of_data_check(operation: Any) -> bool:

@@ -17,8 +17,10 @@ def caller(target: Any, inputs: Sequence[Any]) -> Callable[..., Any]:
         return lambda *args: target(list(args)) if several and len(args) > 1 else target(*args)
     signature = _serving_signature(target)
     named = len(inputs) == 1 and isinstance(inputs[0], dict)
-    if signature is not None and not (callable(target) and inputs):
-        return _by_keyword(signature)
+    if signature is not None:
+        its_names = named and inputs[0].keys() == _keywords(signature).keys()
+        if its_names or not inputs or not callable(target):
+            return _by_keyword(signature)
     if (
         isinstance(target, tf.types.experimental.ConcreteFunction)
         and (named or not inputs)

@@ -35,10 +35,8 @@ def count_call(
         graph, scratch.get_operations(), [tensor for tensor, _ in described], operation.outputs
     )
     function.instructions[-1].name = name
-    root = Site(live(function, frozenset(range(len(operation.outputs)) if used is None else used)))
-    interpreter = Interpreter(root, Evaluator(Origin.SHAPES, eager=False))
-    interpreter.run([_argument(tensor) for _, tensor in described])
-    return flatten(root)
+    wanted = range(len(operation.outputs)) if used is None else used
+    return _count(function, wanted, [tensor for _, tensor in described])
 
 
 def count_operations(
@@ -49,9 +47,12 @@ def count_operations(
 ) -> Work:
     """One execution of a part of `graph`. `inputs` describes each tensor that it reads."""
     function = Function(graph, operations, [tensor for tensor, _ in inputs], results)
-    root = Site(live(function, frozenset(range(len(results)))))
-    interpreter = Interpreter(root, Evaluator(Origin.SHAPES, eager=False))
-    interpreter.run([_argument(described) for _, described in inputs])
+    return _count(function, range(len(results)), [described for _, described in inputs])
+
+
+def _count(function: Function, wanted: Collection[int], inputs: Sequence[Tensor]) -> Work:
+    root = Site(live(function, frozenset(wanted)))
+    Interpreter(root, Evaluator(Origin.SHAPES, eager=False)).run(list(map(_argument, inputs)))
     return flatten(root)
 
 

@@ -30,7 +30,7 @@ class Framing:
     scope: str = ""
     """The name scopes open around it."""
     steps: int = 1
-    """Above 1, it runs up to that many steps, of which the last is counted."""
+    """Above 1, it runs up to that many steps, of which the last is counted if it can be."""
     last_batch: tuple[int, ...] = ()
     """Where the steps' batches are arguments, the positions of the last one's."""
 
@@ -57,7 +57,7 @@ class _Walk:
 
 class Counter:
     def __init__(self, runtime_function: Any) -> None:
-        self.function = Function.of(runtime_function)
+        self.function = Function.of(runtime_function.graph, runtime_function.name.decode())
         results = len(runtime_function.cached_definition.signature.output_arg)
         self._program = live(self.function, frozenset(range(results)))
         self._compiled = is_compiled(runtime_function)
@@ -103,7 +103,7 @@ class Counter:
             if len(self._settled) > CACHED_SHAPES:
                 self._settled.popitem(last=False)
             return count
-        if sightings is None or framing.steps > 1:
+        if sightings is None:
             return walk.count()
         contradicted = sightings.contradicted(walk.interpreter.root)
         if walk.interpreter.undecided or contradicted:
@@ -124,7 +124,9 @@ class Counter:
             iterators.append(iterator)
             if iterator is not iterators[0]:
                 return
-            if walk.step and not seen and iterator.is_iterator:
+            # A later step would need the weights that this one leaves, which only training gives.
+            needs_weights = any(origin >= Origin.WEIGHTS for origin in walk.asked)
+            if walk.step and (needs_weights or (not seen and iterator.is_iterator)):
                 raise Finished
             walk.step += 1
             walk.earlier |= root.forget()

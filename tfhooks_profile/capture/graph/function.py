@@ -9,13 +9,18 @@ import tensorflow as tf
 
 from tfhooks_profile.capture import private
 from tfhooks_profile.capture.graph.kernel import Kernel, PartialShape, kernel_of, partial_shape
-from tfhooks_profile.capture.graph.values import Origin, Value, known
+from tfhooks_profile.capture.graph.values import Origin, Value, known, unknowable
 from tfhooks_profile.names import short_device
 from tfhooks_profile.observation import Tensor
 
-CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-LOOPS = frozenset({"While", "StatelessWhile"})
-CHOICES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+_CONTROL_FLOW = frozenset(
+    {"Case", "If", "PartitionedCall", "While"}
+    | {"StatelessCase", "StatelessIf", "StatefulPartitionedCall", "StatelessWhile"}
+)
+_DEAD = unknowable(Tensor("bool", (0,)))
+"""Stands in the slot of a tensor that nothing reads."""
+
+EMPTY_SLOT = -1
 BATCH_READS = frozenset({"IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional"})
 
 
@@ -30,7 +35,6 @@ class Instruction:
     outputs: range
     shapes: tuple[PartialShape, ...]
     """What the graph knows of the outputs."""
-    after: tuple["Instruction", ...] = ()
     callees: dict[str, "Function"] = field(default_factory=dict)
     """By role, named as in a lowered op: `body`, `cond`, `then`, `else`, `branch0`, or empty."""
     compiled: bool = False
@@ -55,7 +59,6 @@ class Function:
         """A cache for `liveness`."""
         self._constants: dict[int, Any] = {}
         slots = {tensor.name: slot for slot, tensor in enumerate(parameters)}
-        by_name: dict[str, Instruction] = {}
         library: dict[str, Function | None] = {}
         for operation in _in_order(operations):
             outputs = operation.outputs
@@ -68,23 +71,18 @@ class Function:
                 self.producers.append(None)
                 continue
             instruction = _instruction(operation, slots, range(first, first + len(outputs)))
-            waits = (by_name.get(other.name) for other in operation.control_inputs)
-            instruction.after = tuple(filter(None, waits))
             instruction.callees = _callees(instruction.kernel, graph, library)
-            by_name[instruction.name] = instruction
             self.instructions.append(instruction)
             self.producers.extend([instruction] * len(outputs))
         self.results = tuple(slots[tensor.name] for tensor in results)
 
     @classmethod
-    def of(cls, runtime_function: Any) -> "Function":
-        graph = runtime_function.graph
-        name = runtime_function.name.decode()
+    def of(cls, graph: Any, name: str) -> "Function":
         return cls(graph, graph.get_operations(), graph.inputs, graph.outputs, name)
 
     @cached_property
-    def blank_slots(self) -> list[Any]:
-        slots: list[Value | None] = [None] * len(self.producers)
+    def blank_slots(self) -> list[Value]:
+        slots = [_DEAD] * (len(self.producers) + 1)
         for slot, operation in self._constants.items():
             slots[slot] = _constant(operation)
         return slots
@@ -123,17 +121,15 @@ def _in_order(operations: Iterable[Any]) -> list[Any]:
     """Creation order, except that an input rewired to a later op brings that op forward."""
     pending = {operation.name: operation for operation in operations}
     ordered = []
-    for name in list(pending):
-        stack = [(pending.pop(name), False)] if name in pending else []
+    for first in list(pending):
+        stack: list[tuple[str, Any]] = [(first, None)]
         while stack:
-            operation, ready = stack.pop()
-            if ready:
-                ordered.append(operation)
-                continue
-            stack.append((operation, True))
-            for tensor in operation.inputs:
-                if (producer := pending.pop(tensor.op.name, None)) is not None:
-                    stack.append((producer, False))
+            name, ready = stack.pop()
+            if ready is not None:
+                ordered.append(ready)
+            elif (operation := pending.pop(name, None)) is not None:
+                stack.append((name, operation))
+                stack.extend((tensor.op.name, None) for tensor in operation.inputs)
     return ordered
 
 
@@ -155,9 +151,11 @@ def _callees(
     kernel: Kernel, graph: Any, library: dict[str, Function | None]
 ) -> dict[str, Function]:
     """Empty for an ordinary op, and where a function is out of reach: the op is then uncounted."""
-    if kernel.op_type not in CALLS | LOOPS | CHOICES:
-        return {}
     names: dict[str, str] = {}
+    if private.op_definition(kernel.op_type) is None:
+        names[""] = kernel.op_type
+    elif kernel.op_type not in _CONTROL_FLOW:
+        return {}
     for attr, functions in kernel.functions.items():
         if attr == "branches":
             names |= {f"branch{index}": name for index, name in enumerate(functions)}
@@ -166,8 +164,8 @@ def _callees(
     callees = {}
     for role, name in names.items():
         if name not in library:
-            found = private.library_function(graph, name)
-            library[name] = Function.of(found) if hasattr(found, "graph") else None
+            found = private.library_graph(graph, name)
+            library[name] = None if found is None else Function.of(found, name)
         if (callee := library[name]) is None:
             return {}
         callees[role] = callee

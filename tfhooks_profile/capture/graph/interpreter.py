@@ -4,13 +4,15 @@ Contents are computed only where a loop, a branch or a shape depends on them, an
 have no effect. Variables are shadowed, so nothing that the training can see is changed.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfhooks_profile import flops
 from tfhooks_profile.capture import private
 from tfhooks_profile.capture.graph import containers, shapes, state
-from tfhooks_profile.capture.graph.function import BATCH_READS, CALLS, LOOPS
+from tfhooks_profile.capture.graph.function import BATCH_READS
+from tfhooks_profile.capture.graph.kernel import Kernel
 from tfhooks_profile.capture.graph.sightings import Sightings
 from tfhooks_profile.capture.graph.site import Site, Tally
 from tfhooks_profile.capture.graph.state import Resource
@@ -72,7 +74,7 @@ class Interpreter:
         self.executions = 0
         self._probing = False
         self._resources: list[Resource] = []
-        self._sighted_choices: dict[Value, int] = {}
+        self._sighted_choices: dict[Value, int | None] = {}
         self._sighted: set[Tally] = set()
 
     def run(self, arguments: Values) -> bool:
@@ -103,7 +105,7 @@ class Interpreter:
             for slot, value in zip(instruction.outputs, outputs, strict=False):
                 slots[slot] = value
         self._stack.pop()
-        return [slots[slot] for slot in function.results]
+        return [slots[slot] for slot in site.program.results]
 
     def _execute(self, site: Site, tally: Tally, inputs: Values) -> Values:
         kernel = tally.step.instruction.kernel
@@ -154,9 +156,7 @@ class Interpreter:
             outputs = shapes.lazy_outputs(kernel, tensors, inputs)
         if site.compiled and kernel.op_type.startswith("Stateless"):
             for value in outputs:
-                value.source = lambda data, at=value.index: kernel.run_compiled(as_tensors(data))[
-                    at
-                ]
+                value.source = functools.partial(_run_compiled, kernel, value.index)
         return outputs
 
     def _with_values(self, op_type: str, inputs: Values) -> tuple[Tensor, ...]:
@@ -194,10 +194,9 @@ class Interpreter:
         return batch
 
     def _enter(self, site: Site, tally: Tally, inputs: Values) -> Values:
-        op_type = tally.step.instruction.kernel.op_type
-        if op_type in CALLS:
+        if "" in tally.step.programs:
             return self._walk(site.child(tally, ""), inputs)
-        if op_type in LOOPS:
+        if "body" in tally.step.programs:
             return self._loop(site, tally, inputs)
         return self._choose(site, tally, inputs)
 
@@ -209,7 +208,7 @@ class Interpreter:
             try:
                 more = _truth(self._evaluator.array(verdict))
             except Unknowable:
-                if self._sightings is None or self._probing or not self._sightings.passes(cond):
+                if self._sightings is None or self._probing or not self._sightings.shows_loop(cond):
                     return self._skip(tally, UNDECIDED_LOOP, [body], carried, loop=True)
                 if first:
                     self._rely_on_trace(tally)
@@ -234,7 +233,7 @@ class Interpreter:
         if selector.origin > Origin.SHAPES and all(p.only_checks for p in programs.values()):
             # Assertions often test the model's output, which is not worth computing for them.
             options = [self._probe(branch, arguments) for branch in branches]
-            if (outputs := shapes.either(tally.step, selector, position, options)) is not None:
+            if (outputs := shapes.either(selector, position, options)) is not None:
                 return outputs
         try:
             taken: int | None = position(self._evaluator.array(selector))
@@ -248,11 +247,11 @@ class Interpreter:
         if private.is_end_of_data_check(tally.step.instruction.operation):
             return 1
         # A gradient takes the branch that its forward op took.
-        if selector not in self._sighted_choices and self._sightings and not self._probing:
-            if (position := self._sightings.next_branch(branches)) is not None:
-                self._rely_on_trace(tally)
-                self._sighted_choices[selector] = position
-        return self._sighted_choices.get(selector)
+        if selector in self._sighted_choices or self._sightings is None or self._probing:
+            return self._sighted_choices.get(selector)
+        self._rely_on_trace(tally)
+        self._sighted_choices[selector] = self._sightings.next_branch(branches)
+        return self._sighted_choices[selector]
 
     def _rely_on_trace(self, tally: Tally) -> None:
         self.order_guessed |= tally in self._sighted
@@ -281,6 +280,10 @@ class Interpreter:
             for resource, before in zip(self._resources, states, strict=True):
                 if resource.written and (resource.current, True) != before:
                     resource.overwrite()
+
+
+def _run_compiled(kernel: Kernel, output: int, inputs: Sequence[Any]) -> Any:
+    return kernel.run_compiled(as_tensors(inputs))[output]
 
 
 def _truth(data: Any) -> bool:

@@ -27,8 +27,6 @@ _READS = frozenset(
 )
 """Stateful ops that change nothing, and so can run an extra time."""
 
-_HARMLESS = frozenset({"CheckNumerics", "CheckNumericsV2", "VarHandleOp"})
-
 
 class Kernel:
     def __init__(self, node_def: Any, dtypes: tuple[Any, ...]) -> None:
@@ -53,7 +51,7 @@ class Kernel:
             and hasattr(tf.raw_ops, self.op_type)
         )
         """Running it again gives the same result and has no effect."""
-        self.has_effect = stateful and not (random or self.op_type in _READS | _HARMLESS)
+        self.has_effect = stateful and not (random or self.op_type in {*_READS, "VarHandleOp"})
         self.scratch_outputs = frozenset(
             index
             for index, output in enumerate(definition.output_arg if definition else ())

@@ -2,13 +2,14 @@
 
 A traced graph holds dead work: a Keras RNN calls its cell once to learn shapes, and a gradient
 loop computes a gradient for the data. So liveness follows function outputs and loop variables.
+A control edge keeps nothing alive: Grappler drops an op that has no effect and no reader.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from tfhooks_profile import flops
-from tfhooks_profile.capture.graph.function import BATCH_READS, CALLS, LOOPS, Function, Instruction
+from tfhooks_profile.capture.graph.function import BATCH_READS, EMPTY_SLOT, Function, Instruction
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Program:
     function: Function
     steps: tuple[Step, ...]
     parameters: frozenset[int]
+    results: tuple[int, ...]
+    """Slots, with the empty one for a result that is not wanted."""
     has_effect: bool
 
     @cached_property
@@ -53,7 +56,6 @@ def live(function: Function, wanted: frozenset[int], *, reads_only: bool = False
 
 def _sweep(function: Function, wanted: frozenset[int], reads_only: bool) -> Program:
     needed = {function.results[position] for position in wanted}
-    awaited: set[Instruction] = set()
     steps, any_effect = [], False
     for instruction in reversed(function.instructions):
         used = tuple(index for index, slot in enumerate(instruction.outputs) if slot in needed)
@@ -64,14 +66,15 @@ def _sweep(function: Function, wanted: frozenset[int], reads_only: bool) -> Prog
             has_effect = instruction.kernel.op_type in BATCH_READS
         else:
             has_effect = instruction.kernel.has_effect
-        if used or has_effect or instruction in awaited:
+        if used or has_effect:
             any_effect |= has_effect
             needed.update(inputs)
             steps.append(Step(instruction, used, programs))
-            if not reads_only:
-                awaited.update(other for other in instruction.after if not other.callees)
     parameters = frozenset(slot for slot in needed if slot < function.parameters)
-    return Program(function, tuple(reversed(steps)), parameters, any_effect)
+    results = tuple(
+        slot if at in wanted else EMPTY_SLOT for at, slot in enumerate(function.results)
+    )
+    return Program(function, tuple(reversed(steps)), parameters, results, any_effect)
 
 
 def _inside(
@@ -79,9 +82,11 @@ def _inside(
 ) -> tuple[dict[str, Program], list[int]]:
     """The live parts of an instruction's functions, and the input slots that they read."""
     callees, inputs = instruction.callees, instruction.inputs
+    if instruction.kernel.op_type == "IdentityN":
+        return {}, [inputs[position] for position in used]
     if not callees:
         return {}, list(inputs)
-    if instruction.kernel.op_type in LOOPS:
+    if "body" in callees:
         cond = live(callees["cond"], frozenset({0}), reads_only=reads_only)
         carried = used | cond.parameters
         while (
@@ -91,6 +96,6 @@ def _inside(
             carried |= body.parameters
         return {"cond": cond, "body": body}, [inputs[position] for position in carried]
     programs = {role: live(callee, used, reads_only=reads_only) for role, callee in callees.items()}
-    selectors = 0 if instruction.kernel.op_type in CALLS else 1
+    selectors = 0 if "" in callees else 1
     read = {position for program in programs.values() for position in program.parameters}
     return programs, [*inputs[:selectors], *(inputs[selectors + position] for position in read)]

@@ -93,33 +93,30 @@ def measured(kernel: Kernel, inputs: Sequence[Value]) -> list[Value] | None:
 
 
 def either(
-    step: Step, selector: Value, position: Callable[[Any], int], options: Sequence[Sequence[Value]]
-) -> list[Any] | None:
+    selector: Value, position: Callable[[Any], int], options: Sequence[Sequence[Value]]
+) -> list[Value] | None:
     """The results of a branch with the choice left lazy, if no shape depends on it."""
-    outputs: list[Value | None] = [None] * len(step.instruction.outputs)
-    for index in step.used:
-        values = [option[index] for option in options]
+
+    def select(data: Sequence[Any]) -> Any:
+        return data[1 + position(np.asarray(data[0]))]
+
+    outputs = []
+    for values in zip(*options, strict=False):
         if len({value.tensor for value in values}) > 1 or any(value.content for value in values):
             return None
-        outputs[index] = derived(
-            values[0].tensor,
-            lambda data: data[1 + position(np.asarray(data[0]))],
-            [selector, *values],
-        )
+        outputs.append(derived(values[0].tensor, select, [selector, *values]))
     return outputs
 
 
-def agreed(step: Step, options: Sequence[Sequence[Value]]) -> list[Any]:
+def agreed(step: Step, options: Sequence[Sequence[Value]]) -> list[Value]:
     """The results of an op that could have given any of `options`."""
-    outputs: list[Value | None] = [None] * len(step.instruction.outputs)
-    static = static_tensors(step)
-    for index in step.used:
-        values = {option[index] for option in options}
+    outputs = []
+    for static, *values in zip(static_tensors(step), *options, strict=False):
         tensors = {value.tensor for value in values}
-        if len(values) == 1 and static[index].dtype == "resource":
-            outputs[index] = values.pop()
+        if static.dtype == "resource" and len(set(values)) == 1:
+            outputs.append(values[0])
         else:
-            outputs[index] = unknowable(tensors.pop() if len(tensors) == 1 else static[index])
+            outputs.append(unknowable(tensors.pop() if len(tensors) == 1 else static))
     return outputs
 
 

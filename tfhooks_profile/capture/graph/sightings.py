@@ -14,7 +14,9 @@ _PIVOTS = {"then": "pivot_t", "else": "pivot_f"}
 
 
 class Sightings:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, steps: int) -> None:
+        """A trace of several `steps` tells only of a branch that all of them took."""
+        self._one_step = steps == 1
         self._events: Counter[str] = Counter()
         counts = np.bincount(trace.label, minlength=len(trace.labels)).tolist()
         for label, count in zip(trace.labels, counts, strict=True):
@@ -25,7 +27,7 @@ class Sightings:
 
     def passes(self, site: Site) -> int:
         """0 also where the trace does not show the site's ops, as under XLA."""
-        owner, _, role = site.prefix.removesuffix(names.BOUNDARY).rpartition("/")
+        owner, role = _owner_and_role(site)
         witnesses = [site.prefix + step.instruction.name for step in site.program.steps]
         # Grappler can remove all of a function's ops, but keeps those that pass in its arguments.
         witnesses.append(f"Func/{site.prefix}input")
@@ -33,9 +35,15 @@ class Sightings:
             witnesses.append(f"{owner}/{_PIVOTS[role]}")
         return max((self._events[name] for name in witnesses), default=0)
 
+    def shows_loop(self, cond: Site) -> bool:
+        return self._one_step and self.passes(cond) > 0
+
     def next_branch(self, branches: list[Site]) -> int | None:
         """One that ran more often than the walk has taken it, or else the only one not seen."""
         seen = [self.passes(branch) for branch in branches]
+        if not self._one_step:
+            choices = self._events[f"{_owner_and_role(branches[0])[0]}/switch_pred"]
+            return seen.index(choices) if choices and choices in seen else None
         due = (at for at, branch in enumerate(branches) if branch.passes < seen[at])
         return next(due, seen.index(0) if seen.count(0) == 1 and any(seen) else None)
 
@@ -44,7 +52,13 @@ class Sightings:
         return [
             site
             for site in root.below()
-            if site.prefix.endswith(names.BOUNDARY)
+            if self._one_step
+            and site.prefix.endswith(names.BOUNDARY)
             and not (site.compiled or site.program.only_checks)
             and self.passes(site) not in (0, site.passes)
         ]
+
+
+def _owner_and_role(site: Site) -> tuple[str, str]:
+    owner, _, role = site.prefix.removesuffix(names.BOUNDARY).rpartition("/")
+    return owner, role

@@ -82,9 +82,9 @@ def visible(inputs: Sequence[Value]) -> list[Value]:
     ]
 
 
-def blurred(value: Value | None) -> Any:
+def blurred(value: Value) -> Value:
     """A loop variable after an unknown number of iterations, if it keeps its shape."""
-    if value is None or isinstance(value.content, Resource):
+    if isinstance(value.content, Resource):
         return value
     return unknowable(value.tensor)
 
