@@ -1,0 +1,34 @@
+"""What the profiler costs, beside TensorFlow's own tools. docs/performance.md gives the results.
+
+python -m tests.benchmarks.overhead [PART ...] [--models NAME ...]
+"""
+
+import argparse
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["NO_GCE_CHECK"] = "true"
+
+from tests.benchmarks.overhead import callback, growth, hook
+from tests.benchmarks.overhead.models import MODELS
+
+PER_MODEL = {"hook": hook.captures, "callback": callback.captures, "run": callback.long_run}
+ONCE = {
+    "idle": lambda: (callback.idle(), hook.idle()),
+    "count": growth.count_against_tfprof,
+    "scaling": growth.scaling,
+    "memory": growth.many_captures,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join([*PER_MODEL, *ONCE]))
+parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - {*PER_MODEL, *ONCE}:
+    parser.error(f"no such part: {', '.join(unknown)}")
+for part in arguments.parts or [*PER_MODEL, *ONCE]:
+    if part in ONCE:
+        ONCE[part]()
+    else:
+        for name in arguments.models:
+            PER_MODEL[part](name)

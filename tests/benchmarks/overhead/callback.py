@@ -1,0 +1,124 @@
+"""The callback, beside Keras's `TensorBoard(profile_batch=...)`."""
+
+import tempfile
+from time import perf_counter
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tests.benchmarks.overhead.measure import held_and_total, interleaved, report, spread, timed
+from tests.benchmarks.overhead.models import MODELS
+from tfhooks_profile import ProfilerCallback, background, load_profiles
+from tfhooks_profile.capture.tracing import Tracer
+
+
+class Training:
+    """The inner loop of `fit`, one step at a time, so that contenders can take turns."""
+
+    def __init__(self, name):
+        build, batch, self.rounds = MODELS[name]
+        self.model = build(keras)
+        data = tf.data.Dataset.from_tensor_slices(batch).batch(len(batch[0])).cache().repeat()
+        self.model.fit(data, steps_per_epoch=3, verbose=0, shuffle=False)
+        self._iterator = iter(data)
+        self.logs = tempfile.TemporaryDirectory()
+
+    def begin(self, callback):
+        callback.set_model(self.model)
+        callback.on_train_begin()
+        return callback
+
+    def step(self, callback=None, batch=0):
+        if callback is None:
+            self.model.train_function(self._iterator)
+        else:
+            callback.on_train_batch_begin(batch)
+            callback.on_train_batch_end(batch, self.model.train_function(self._iterator))
+
+
+def captures(name):
+    training = Training(name)
+    ours = training.begin(ProfilerCallback(training.logs.name, 1, raise_errors=True))
+    training.step(ours)
+    first = held_and_total(lambda: training.step(ours))[1]
+
+    def bare():
+        tracer = Tracer()
+        training.step()
+        tracer.finish()
+
+    def profile_batch():
+        board = keras.callbacks.TensorBoard(training.logs.name, write_graph=False, profile_batch=1)
+        training.begin(board)
+        return timed(lambda: (training.step(board), board.on_train_end()))
+
+    times = interleaved(
+        {
+            "plain": lambda: timed(training.step),
+            "bare": lambda: timed(bare),
+            "keras": profile_batch,
+            "ours": lambda: held_and_total(lambda: training.step(ours)),
+        },
+        training.rounds,
+    )
+    ours.on_train_end()
+    plain, (held, total) = np.median(times["plain"]), times["ours"].T
+    report(
+        f"Callback, {name}: a plain step takes {plain * 1e3:.2f} ms",
+        {
+            "the bare trace adds, in plain steps": spread(times["bare"] / plain - 1),
+            "profile_batch adds": spread(times["keras"] / plain - 1),
+            "our capture adds": spread(total / plain - 1),
+            "what ours adds / what profile_batch adds": spread(
+                (total - plain) / np.median(times["keras"] - plain)
+            ),
+            "training thread held / bare traced step": spread(held / times["bare"]),
+            "our first capture adds, in seconds": f"{first - plain:.2f}",
+        },
+    )
+
+
+def long_run(name, seconds=60):
+    """With default settings for a minute, in turns with as many plain steps."""
+    training = Training(name)
+    ours = training.begin(ProfilerCallback(training.logs.name, raise_errors=True))
+    training.step(ours)
+    training.step(ours)
+    background.finish_all()
+    steps = max(int(0.05 / timed(training.step)), 1)
+
+    def turn(callback):
+        return held_and_total(lambda: [training.step(callback) for _ in range(steps)])[1]
+
+    plain, profiled = [], []
+    while sum(profiled) < seconds:
+        for times, callback in [(plain, None), (profiled, ours)][:: 1 - 2 * (len(plain) % 2)]:
+            times.append(turn(callback))
+    profiled[-1] += timed(ours.on_train_end)
+    ratio = sum(profiled) / sum(plain)
+    error = np.std(np.subtract(profiled, plain)) / np.mean(plain) / np.sqrt(len(plain))
+    report(
+        f"A run of {seconds} s with default settings, {name}",
+        {
+            "time / plain time, with its standard error": f"{ratio:.4f} ± {error:.4f}",
+            "captures after the first": len(load_profiles(training.logs.name)) - 1,
+        },
+    )
+
+
+def idle(steps=20_000):
+    training = Training("mlp")
+    ours = training.begin(ProfilerCallback(training.logs.name, 10**9))
+    training.step(ours)
+    training.step(ours)
+    background.finish_all()
+    costs = []
+    for _ in range(9):
+        started = perf_counter()
+        for batch in range(steps):
+            ours.on_train_batch_begin(batch)
+            ours.on_train_batch_end(batch)
+        costs.append((perf_counter() - started) / steps * 1e6)
+    ours.on_train_end()
+    report("Callback, a step that is not captured", {"our code, in µs": spread(costs)})

@@ -1,0 +1,117 @@
+"""How the cost grows with the model, the loop and the run."""
+
+import gc
+import resource
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from tests.benchmarks.overhead.measure import held_and_total, interleaved, report, spread, timed
+from tfhooks_profile import Profiler, background, count_flops
+
+
+def count_against_tfprof():
+    model, spec = keras.applications.ResNet50(weights=None), tf.TensorSpec((1, 224, 224, 3))
+    builder = tf.compat.v1.profiler.ProfileOptionBuilder
+
+    def tfprof():
+        frozen = convert_variables_to_constants_v2(tf.function(model).get_concrete_function(spec))
+        options = builder(builder.float_operation()).with_empty_output().build()
+        tf.compat.v1.profiler.profile(frozen.graph, options=options)
+
+    contenders = {
+        "tfprof": lambda: timed(tfprof),
+        "ours": lambda: timed(lambda: count_flops(model, spec)),
+    }
+    times = interleaved(contenders, 3)
+    report(
+        "count_flops, ResNet50",
+        {"time / freezing and tfprof": spread(times["ours"] / times["tfprof"])},
+    )
+
+
+def chain(ops, iterations):
+    weights = tf.Variable(tf.eye(4))
+
+    def body(index, x):
+        for _ in range(ops // 2):
+            x = tf.tanh(x @ weights)
+        return index + 1, x
+
+    step = tf.function(lambda x: tf.while_loop(lambda i, _: i < iterations, body, (0, x)))
+    step(tf.eye(4))
+    return step
+
+
+def first_capture(step):
+    """The seconds that a capture takes with nothing cached."""
+    with tempfile.TemporaryDirectory() as logs, Profiler(logs, raise_errors=True) as profiler:
+        wrapped = profiler.wrap(step)
+        wrapped(tf.eye(4))
+        return held_and_total(lambda: wrapped(tf.eye(4)))[1]
+
+
+def peak_memory(step):
+    tracemalloc.start()
+    first_capture(step)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def scaling():
+    for title, sizes in {
+        "iterations": [(10, 500), (10, 5000)],
+        "ops": [(500, 2), (5000, 2)],
+    }.items():
+        small, large = (chain(*size) for size in sizes)
+        times = interleaved(
+            {step: lambda step=step: first_capture(step) for step in (small, large)}, 5
+        )
+        report(
+            f"10× the {title}, from {sizes[0][0]} ops × {sizes[0][1]} iterations",
+            {
+                "time of a first capture": spread(times[large] / times[small]),
+                "peak memory allocated through Python": f"{peak_memory(large) / peak_memory(small):.2f}",
+            },
+        )
+
+
+def resident_mib():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+def many_captures():
+    model = keras.Sequential([keras.Input((None, 8)), keras.layers.GRU(8), keras.layers.Dense(1)])
+    optimizer = keras.optimizers.SGD()
+
+    @tf.function(input_signature=[tf.TensorSpec((None, None, 8))])
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(x))
+        weights = model.trainable_weights
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+
+    batches = [tf.ones((1 + index // 5, 1 + index % 5, 8)) for index in range(1001)]
+    # TensorFlow keeps kernels for each shape too, which is not ours to count.
+    for batch in batches:
+        step(batch)
+    rows = {}
+    with tempfile.TemporaryDirectory() as logs, Profiler(logs, 1, raise_errors=True) as profiler:
+        wrapped = profiler.wrap(step)
+        for index, batch in enumerate(batches):
+            wrapped(batch)
+            if index in (100, 250, 500, 750, 1000):
+                background.finish_all()
+                sizes = {path: path.stat().st_size / 2**20 for path in Path(logs).rglob("*.*")}
+                profiles = sum(size for path, size in sizes.items() if path.suffix == ".json")
+                rows[f"after {index} captures"] = (
+                    f"{resident_mib():.0f} MiB resident, {profiles:.1f} MiB of profiles, "
+                    f"{sum(sizes.values()) - profiles:.1f} MiB of traces and events"
+                )
+    report("1,000 captures of a GRU, each at a new batch shape", rows)

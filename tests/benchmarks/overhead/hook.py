@@ -1,0 +1,126 @@
+"""The hook, beside TensorFlow's own ProfilerHook and tfprof."""
+
+import tempfile
+from importlib import import_module
+from time import perf_counter
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tests.benchmarks.overhead.measure import held_and_total, interleaved, report, spread, timed
+from tests.benchmarks.overhead.models import MODELS
+from tests.models import session as founding
+from tfhooks_profile import ProfilerHook, background
+
+v1 = tf.compat.v1
+
+
+def build(name):
+    """Returns the training op and its feed."""
+    if name == "lstm":
+        _, train, feed = founding.lstm()
+        return train, feed(50)
+    if name in ("mlp", "cnn"):
+        return getattr(founding, name)()[1], None
+    make, (examples, labels), _ = MODELS[name]
+    model = make(import_module("tf_keras") if hasattr(keras, "ops") else keras)
+    x = v1.placeholder(tf.float32, examples.shape)
+    loss = founding.cross_entropy(model(x, training=True), labels)
+    return founding.minimize(loss), {x: examples}
+
+
+class Training:
+    """What a MonitoredSession does at each step, on one session that the contenders share."""
+
+    def __init__(self, name, make_hooks):
+        self.logs = tempfile.TemporaryDirectory()
+        with tf.Graph().as_default():
+            self._train, self._feed = build(name)
+            self.hooks = make_hooks(self.logs.name)
+            for hook in self.hooks:
+                hook.begin()
+            self.session = v1.Session()
+            self.session.run(v1.global_variables_initializer())
+        for hook in self.hooks:
+            hook.after_create_session(self.session, None)
+        self.context = v1.train.SessionRunContext(
+            v1.train.SessionRunArgs(self._train), self.session
+        )
+
+    def step(self, hook=None, options=None):
+        fetches, metadata = {"caller": self._train}, v1.RunMetadata()
+        if hook is not None and (asked := hook.before_run(self.context)) is not None:
+            fetches["hook"], options = asked.fetches, asked.options
+        options = options or v1.RunOptions()
+        results = self.session.run(fetches, self._feed, options, metadata)
+        if hook is not None:
+            hook.after_run(
+                self.context, v1.train.SessionRunValues(results.get("hook"), options, metadata)
+            )
+        return metadata
+
+
+def captures(name):
+    training = Training(
+        name,
+        lambda logs: [
+            v1.train.ProfilerHook(save_steps=1, output_dir=f"{logs}/stock"),
+            ProfilerHook(save_steps=1, output_dir=logs, raise_errors=True),
+        ],
+    )
+    stock, ours = training.hooks
+    for hook in (None, stock, stock, ours):
+        training.step(hook)
+    first = held_and_total(lambda: training.step(ours))[1]
+    builder = v1.profiler.ProfileOptionBuilder
+    counting = builder(builder.float_operation()).with_empty_output().build()
+    tracing = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
+
+    def with_tfprof():
+        v1.profiler.profile(training.session.graph, training.step(stock), options=counting)
+
+    times = interleaved(
+        {
+            "plain": lambda: timed(training.step),
+            "bare": lambda: timed(lambda: training.step(options=tracing)),
+            "stock": lambda: timed(lambda: training.step(stock)),
+            "tfprof": lambda: timed(with_tfprof),
+            "ours": lambda: held_and_total(lambda: training.step(ours)),
+        },
+        MODELS[name][2],
+    )
+    ours.end(training.session)
+    plain, (held, total) = np.median(times["plain"]), times["ours"].T
+    report(
+        f"Hook, {name}: a plain step takes {plain * 1e3:.2f} ms",
+        {
+            "the bare trace adds, in plain steps": spread(times["bare"] / plain - 1),
+            "the stock hook adds": spread(times["stock"] / plain - 1),
+            "the stock hook with tfprof adds": spread(times["tfprof"] / plain - 1),
+            "our capture adds": spread(total / plain - 1),
+            "what ours adds / what the stock hook adds": spread(
+                (total - plain) / np.median(times["stock"] - plain)
+            ),
+            "training thread held / bare traced step": spread(held / times["bare"]),
+            "our first capture adds, in seconds": f"{first - plain:.2f}",
+        },
+    )
+
+
+def idle(steps=20_000):
+    training = Training("mlp", lambda logs: [ProfilerHook(save_steps=10**9, output_dir=logs)])
+    (ours,) = training.hooks
+    training.step(ours)
+    training.step(ours)
+    background.finish_all()
+    values = v1.train.SessionRunValues(None, v1.RunOptions(), v1.RunMetadata())
+    costs = []
+    for _ in range(9):
+        started = perf_counter()
+        for _ in range(steps):
+            ours.before_run(training.context)
+            ours.after_run(training.context, values)
+        costs.append((perf_counter() - started) / steps * 1e6)
+    ours.end(training.session)
+    report("Hook, a step that is not captured", {"our code, in µs": spread(costs)})
