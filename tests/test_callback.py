@@ -95,6 +95,11 @@ def test_step_time_comes_only_from_steps_that_were_not_traced(tmp_path):
     assert once.step_seconds > 0
 
 
+def test_a_rate_is_called_an_estimate_once_steps_differ(tmp_path):
+    profiles = fit(small(default_keras), small_data(21), tmp_path, save_steps=2)
+    assert [any("estimates" in note for note in p.notes) for p in profiles] == [False, False, True]
+
+
 def test_validation_evaluate_and_predict_are_kept_apart(keras, tmp_path):
     model = small(keras)
     fit(model, small_data(8), tmp_path, epochs=2, validation_data=small_data(2))

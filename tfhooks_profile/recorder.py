@@ -22,6 +22,10 @@ from tfhooks_profile.schedule import Schedule
 _TIMED_STEPS_KEPT = 25
 _TIMED_STEPS_WANTED = 5
 _TIMING_WAIT_SECONDS = 1.0
+_STEPS_DIFFER = (
+    "Steps differ in their FLOPs, so FLOP/s and utilization are estimates: "
+    "they set this step's FLOPs against the median time of others."
+)
 
 
 class Recorder:
@@ -56,6 +60,8 @@ class Recorder:
         self._stalled = False
         self._steps_recorded = 0
         self._cumulative_flops = 0
+        self._flops: int | None = None
+        self._steps_differ = False
 
     @property
     def steps(self) -> int:
@@ -151,6 +157,10 @@ class Recorder:
                 step_seconds=step_seconds,
                 peak=peak_for(capture.profile.ops, hardware, self._options),
             )
+            self._steps_differ |= self._flops not in (None, profile.flops)
+            self._flops = profile.flops
+            if self._steps_differ and step_seconds:
+                profile = dataclasses.replace(profile, notes=(*profile.notes, _STEPS_DIFFER))
             capture = dataclasses.replace(capture, profile=profile)
             name = storage.save(profile, self._directory)
             other_files: list[str] = []

@@ -70,17 +70,22 @@ def nest_paths(structure: Any) -> list[tuple[Any, ...]]:
     return list(nest.yield_flat_paths(structure))
 
 
-def library_graph(graph: Any, name: str) -> Any:
-    """The graph of a function that an op of `graph` names, or None."""
+def library_function(graph: Any, name: str) -> Any:
+    """A function that an op of `graph` names, or None."""
     while graph is not None:
-        if hasattr(function := graph._get_function(name), "graph"):
-            return function.graph
-        if function is not None:
-            # A Defun, as in the CTC loss, keeps no graph.
-            with graph.as_default():
-                return function_def_to_graph(function.cached_definition)
+        if (function := graph._get_function(name)) is not None:
+            return function
         graph = getattr(graph, "outer_graph", None) if graph.building_function else None
     return None
+
+
+def library_graph(graph: Any, name: str) -> Any:
+    function = library_function(graph, name)
+    if function is None or hasattr(function, "graph"):
+        return function and function.graph
+    # A Defun, as in the CTC loss, keeps no graph.
+    with graph.as_default():
+        return function_def_to_graph(function.cached_definition)
 
 
 def runtime_function(concrete_function: Any) -> Any:

@@ -76,7 +76,7 @@ def scaling():
             f"10× the {title}, from {sizes[0][0]} ops × {sizes[0][1]} iterations",
             {
                 "time of a first capture": spread(times[large] / times[small]),
-                "peak memory allocated through Python": f"{peak_memory(large) / peak_memory(small):.2f}",
+                "peak memory in Python": f"{peak_memory(large) / peak_memory(small):.2f}",
             },
         )
 

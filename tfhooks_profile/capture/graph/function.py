@@ -13,7 +13,7 @@ from tfhooks_profile.capture.graph.values import Origin, Value, known, unknowabl
 from tfhooks_profile.names import short_device
 from tfhooks_profile.observation import Tensor
 
-_CONTROL_FLOW = frozenset(
+CONTROL_FLOW = frozenset(
     {"Case", "If", "PartitionedCall", "While"}
     | {"StatelessCase", "StatelessIf", "StatefulPartitionedCall", "StatelessWhile"}
 )
@@ -154,7 +154,7 @@ def _callees(
     names: dict[str, str] = {}
     if private.op_definition(kernel.op_type) is None:
         names[""] = kernel.op_type
-    elif kernel.op_type not in _CONTROL_FLOW:
+    elif kernel.op_type not in CONTROL_FLOW:
         return {}
     for attr, functions in kernel.functions.items():
         if attr == "branches":

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tfhooks_profile.capture.graph.function import CALLS, CHOICES, LOOPS
+from tfhooks_profile.capture.graph.function import CONTROL_FLOW
 from tfhooks_profile.capture.session.plan import Kernel, Plan
 from tfhooks_profile.capture.session.records import Kind, Records
 from tfhooks_profile.capture.session.source import Source
 
-COUNTED_CALLS = CALLS | LOOPS | CHOICES
+COUNTED_CALLS = CONTROL_FLOW
 _OTHER_CALLS = frozenset(["For", "SymbolicGradient", "RemoteCall", "BatchFunction", "MapDefun"])
 
 
