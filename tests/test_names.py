@@ -31,3 +31,16 @@ def test_a_runtime_name_is_shown_as_the_user_made_it(runtime, shown):
 )
 def test_short_device(device, short):
     assert names.short_device(device) == short
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("gradients/rnn/while_grad/rnn/while_grad", "gradients/rnn/while_grad"),
+        ("gradient_tape/net/lstm/while/net/lstm/while_grad", "gradient_tape/net/lstm/while_grad"),
+        ("gradient_tape/while/while_grad", "gradient_tape/while_grad"),
+        ("while/while", "while/while"),
+    ],
+)
+def test_a_gradient_loop_names_its_scope_once(name, short):
+    assert names.short_loop(name) == short

@@ -10,6 +10,7 @@ _REWRITE = re.compile(
     r"(?:ArithmeticOptimizer|ConstantFolding|LayoutOptimizer)/(?:[A-Z][A-Za-z]+_)?"
 )
 _DEVICE = re.compile(r"([A-Za-z_]+):(\d+)(?:/.*)?$")
+_REPEATED_LOOP = re.compile(r"(/.+?)(?:_grad)?\1_grad$")
 _CALLS = ("StatefulPartitionedCall", "PartitionedCall")
 BOUNDARY = "//"
 """In a canonical name, stands before the name that an op has inside a loop body or a branch."""
@@ -43,6 +44,11 @@ def _nest(owner: str, name: str) -> str:
 def _shared(first: list[str], second: list[str]) -> int:
     """How many segments the two begin with alike."""
     return sum(takewhile(bool, map(operator.eq, first, second)))
+
+
+def short_loop(name: str) -> str:
+    """A gradient loop repeats its scope: `gradients/rnn/while_grad/rnn/while_grad`."""
+    return _REPEATED_LOOP.sub(r"\1_grad", name)
 
 
 def unique(name: str, taken: Container[str]) -> str:

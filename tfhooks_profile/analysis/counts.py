@@ -32,7 +32,6 @@ def count_node(node: Node, on_failure: Callable[[Node, flops.NoCount], None]) ->
     usual = max(node.runs, key=lambda run: run.executions)
     shared = {
         "executions": sum(run.executions for run in node.runs),
-        "loop": node.loop,
         "dtype": _dtype(usual.inputs + usual.outputs),
     }
     main = shared | {

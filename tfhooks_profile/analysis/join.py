@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfhooks_profile import flops
+from tfhooks_profile import flops, names
 from tfhooks_profile.analysis.counts import Fields, NodeCount, count_node
 from tfhooks_profile.analysis.layers import attribute
 from tfhooks_profile.analysis.matching import Matcher
 from tfhooks_profile.analysis.result import Capture
 from tfhooks_profile.analysis.times import Times, share_out
 from tfhooks_profile.observation import Node, Observation, Work
-from tfhooks_profile.profile import Layer, Op, Profile
+from tfhooks_profile.profile import Layer, Loop, Op, Profile
 
 _WORKS_KEPT = 4
 
@@ -24,6 +24,7 @@ class _Counted:
     work: Work
     counts: list[NodeCount]
     layers: tuple[Layer, ...]
+    loops: tuple[Loop, ...]
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -44,7 +45,7 @@ class Analyser:
         profile = Profile(
             step=observation.step,
             ops=_ops(counted, times),
-            loops=work.loops,
+            loops=counted.loops,
             uncounted=(*work.gaps, *(each.uncounted for each in counted.counts if each.uncounted)),
             layers=counted.layers,
             traced_seconds=trace.step_ns / 1e9 / observation.steps if trace else None,
@@ -69,17 +70,26 @@ class Analyser:
         if key not in self._counted:
             if len(self._counted) == _WORKS_KEPT:
                 del self._counted[next(iter(self._counted))]
-            attribution = attribute(observation)
-            counts = [count_node(node, self._on_failure) for node in work.nodes]
-            for node, count in zip(work.nodes, counts, strict=True):
-                for row in count.rows:
-                    row.update(
-                        layer=attribution.layer[node.name], phase=attribution.phase[node.name]
-                    )
-            for gap in {gap.reason: gap for gap in work.gaps}.values():
-                self._tell(f"FLOPs are a lower bound: {gap.name} is not counted ({gap.reason}).")
-            self._counted[key] = _Counted(work, counts, attribution.layers)
+            self._counted[key] = self._count_afresh(observation)
         return self._counted[key]
+
+    def _count_afresh(self, observation: Observation) -> _Counted:
+        work, attribution = observation.work, attribute(observation)
+        short: dict[str | None, str] = {}
+        for loop in work.loops:
+            short[loop.name] = names.unique(names.short_loop(loop.name), short.values())
+        counts = [count_node(node, self._on_failure) for node in work.nodes]
+        for node, count in zip(work.nodes, counts, strict=True):
+            layer, phase = attribution.layer[node.name], attribution.phase[node.name]
+            for row in count.rows:
+                row.update(layer=layer, phase=phase, loop=short.get(node.loop, node.loop))
+        for gap in {gap.reason: gap for gap in work.gaps}.values():
+            self._tell(f"FLOPs are a lower bound: {gap.name} is not counted ({gap.reason}).")
+        loops = tuple(
+            replace(loop, name=short[loop.name], parent=short.get(loop.parent))
+            for loop in work.loops
+        )
+        return _Counted(work, counts, attribution.layers, loops)
 
     def _on_failure(self, node: Node, failure: flops.NoCount) -> None:
         if self._raise_errors and isinstance(failure, flops.FormulaError):
