@@ -4,6 +4,7 @@ import shutil
 import h5py
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
 
 keras = tf.keras
 JSON = ("--format", "json")
@@ -87,6 +88,40 @@ def test_a_frozen_graph_runs_only_what_its_results_need(cli, tmp_path):
     assert cli("model", path, "--runs", 1, *JSON).json["macs"] == MACS
     assert not (tmp_path / "written").exists()
     assert cli("model", path, "--fetch", "hidden", "--runs", 0, *JSON).json["macs"] == 6 * 5
+
+
+def test_a_frozen_graph_with_a_loop_and_a_branch_of_tensorflow_1(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, (4, 4), name="x")
+        _, power = tf.while_loop(lambda i, _: i < 7, lambda i, a: (i + 1, a @ x), (0, x))
+        tf.cond(x[0, 0] < 0, lambda: power @ x @ x, lambda: power @ x)
+    assert "Merge" in {op.type for op in graph.get_operations()}
+    path = tmp_path / "loop.pb"
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+    assert cli("model", path, "--runs", 1, *JSON).json["macs"] == (7 + 1) * 4**3
+
+
+def test_a_saved_model_of_tensorflow_1_has_times_on_its_own_ops(cli, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, (None, 16))
+        y = tf.matmul(x, v1.get_variable("kernel", (16, 9), use_resource=False), name="y")
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "old"), {"rows": x}, {"y": y})
+    row = cli("model", tmp_path / "old", "--input-shape", "rows=25,16", *JSON).json["rows"][0]
+    assert (row["name"], row["flops"], row["seconds"] > 0) == ("y", 7200, True)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_custom_layer_is_named_as_the_cause(cli, tmp_path, suffix):
+    class Doubler(keras.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    path = tmp_path / f"custom{suffix}"
+    mlp(Doubler()).save(path)
+    assert cli("model", path).refused(path, "your own code for Doubler")
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])

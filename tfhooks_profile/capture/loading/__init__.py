@@ -1,4 +1,4 @@
-"""Saved models of every kind, as one function of their inputs."""
+"""Loads saved models of every kind."""
 
 import os
 import zipfile
@@ -8,16 +8,16 @@ import tensorflow as tf
 
 from tfhooks_profile.capture.loading.graphs import load_frozen_graph, load_saved_model
 from tfhooks_profile.capture.loading.keras_files import load_h5, load_keras_archive
-from tfhooks_profile.capture.loading.loaded import Loaded
+from tfhooks_profile.capture.loading.loaded import FunctionModel, SessionModel
 from tfhooks_profile.profile import Shape
 
-__all__ = ["Loaded", "load", "sample_inputs"]
+__all__ = ["FunctionModel", "SessionModel", "load"]
 
 _HDF5_MAGIC = b"\x89HDF"
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
-def load(path: str, signature: str | None, fetches: tuple[str, ...]) -> Loaded:
+def load(path: str, signature: str | None, fetches: tuple[str, ...]) -> FunctionModel | SessionModel:
     """Tells the kind from the contents, since a `.pb` or a `.keras` can each be two things."""
     if os.path.basename(path) in _SAVED_MODEL_FILES:
         path = os.path.dirname(path) or "."
@@ -37,17 +37,6 @@ def load(path: str, signature: str | None, fetches: tuple[str, ...]) -> Loaded:
     if not zipfile.is_zipfile(path):
         raise ValueError("is a .keras archive that is cut short")
     return load_keras_archive(path)
-
-
-def sample_inputs(model: Loaded, shapes: list[Shape]) -> list[tf.Tensor]:
-    """Floats are random. Integers are 0, the one index that every table has."""
-    random = np.random.default_rng(0)
-    return [
-        tf.cast(random.random(shape, np.float32), spec.dtype)
-        if spec.dtype.is_floating
-        else tf.zeros(shape, spec.dtype)
-        for spec, shape in zip(model.inputs.values(), shapes, strict=True)
-    ]
 
 
 def _refuse(option: str, value: object, applies_to: str) -> None:

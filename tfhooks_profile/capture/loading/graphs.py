@@ -6,14 +6,14 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import message, text_format
 
-from tfhooks_profile.capture.loading.loaded import Loaded
+from tfhooks_profile.capture.loading.loaded import FunctionModel, SessionModel
 
 _MAX_GRAPH_BYTES = 2**31
 _VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _NEVER_RESULTS = ("Const", "Placeholder", "PlaceholderWithDefault")
 
 
-def load_saved_model(directory: str, signature: str | None) -> Loaded:
+def load_saved_model(directory: str, signature: str | None) -> FunctionModel | SessionModel:
     try:
         root = tf.saved_model.load(directory)
     except ValueError as error:
@@ -27,39 +27,50 @@ def load_saved_model(directory: str, signature: str | None) -> Loaded:
     name = signature or default
     if name not in functions:
         raise ValueError(f"has no signature {name}; give --signature {' or '.join(functions)}")
+    # Only a model from TensorFlow 1 is loaded as a graph to prune.
+    if hasattr(root, "prune"):
+        return _load_into_session(directory, name)
     inputs = dict(sorted(functions[name].structured_input_signature[1].items()))
 
     def call(*tensors: tf.Tensor) -> Any:
         # Going through `root` keeps it alive, and with it the variables.
         return root.signatures[name](**dict(zip(inputs, tensors, strict=True)))
 
-    return _loaded(inputs, call)
+    run = tf.function(call, autograph=False)
+    return FunctionModel(inputs=inputs, run=run, countable=lambda *tensors: (run, *tensors))
 
 
-def load_frozen_graph(path: str, fetches: tuple[str, ...]) -> Loaded:
-    graph = _read_graph(path)
+def load_frozen_graph(path: str, fetches: tuple[str, ...]) -> SessionModel:
+    session = _session()
+    with session.graph.as_default() as graph:
+        tf.graph_util.import_graph_def(_read_graph(path), name="")
     results = [name if ":" in name else f"{name}:0" for name in fetches or _results(graph)]
-    nodes = [name.rpartition(":")[0] for name in results]
-    if missing := set(nodes) - {node.name for node in graph.node}:
+    nodes = {name.rpartition(":")[0] for name in results}
+    if missing := nodes - {op.name for op in graph.get_operations()}:
         raise ValueError(f"has no node {min(missing)}")
     if not nodes:
         raise ValueError("is a graph that computes nothing")
-    # A function runs every stateful op in it, such as a saver's, whether or not it is needed.
-    graph = tf.compat.v1.graph_util.extract_sub_graph(graph, nodes)
-    if variables := [node.name for node in graph.node if node.op in _VARIABLE_OPS]:
+    needed = _needed(graph, nodes)
+    if variables := [op.name for op in needed if op.type in _VARIABLE_OPS]:
         raise ValueError(f"is not frozen: {variables[0]} is a variable, and its value is elsewhere")
-    inputs = {node.name: _spec(node) for node in graph.node if node.op == "Placeholder"}
-
-    def call(*tensors: tf.Tensor) -> Any:
-        feeds = {f"{name}:0": tensor for name, tensor in zip(inputs, tensors, strict=True)}
-        return tf.graph_util.import_graph_def(graph, feeds, results, name="")
-
-    return _loaded(inputs, call)
+    inputs = {op.name: op.outputs[0] for op in needed if op.type == "Placeholder"}
+    return SessionModel(inputs=inputs, session=session, fetches=results)
 
 
-def _loaded(inputs: dict[str, tf.TensorSpec], call: Callable[..., Any]) -> Loaded:
-    function = tf.function(call, autograph=False)
-    return Loaded(inputs=inputs, function=function, countable=lambda *tensors: (function, *tensors))
+def _load_into_session(directory: str, signature: str) -> SessionModel:
+    session = _session()
+    with session.graph.as_default() as graph:
+        loaded = tf.compat.v1.saved_model.load(session, [tf.saved_model.SERVING], directory)
+    ends = loaded.signature_def[signature]
+    inputs = {name: graph.get_tensor_by_name(ends.inputs[name].name) for name in sorted(ends.inputs)}
+    fetches = [output.name for output in ends.outputs.values()]
+    return SessionModel(inputs=inputs, session=session, fetches=fetches)
+
+
+def _session() -> Any:
+    # The graph may name a GPU that this machine lacks.
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    return tf.compat.v1.Session(graph=tf.Graph(), config=config)
 
 
 def _read_graph(path: str) -> Any:
@@ -79,19 +90,28 @@ def _read_graph(path: str) -> Any:
 
 
 def _results(graph: Any) -> list[str]:
-    """The nodes with an output that nothing reads."""
-    read = {name.lstrip("^").partition(":")[0] for node in graph.node for name in node.input}
-    with tf.Graph().as_default() as imported:
-        tf.graph_util.import_graph_def(graph, name="")
-    return [
-        node.name
-        for node in graph.node
-        if node.name not in read
-        and node.op not in _NEVER_RESULTS
-        and imported.get_operation_by_name(node.name).outputs
-    ]
+    """The ops with an output that nothing reads."""
+    ops = graph.get_operations()
+    read = {source for op in ops for source in _sources(op)}
+    ends = [op for op in ops if op.outputs and op not in read and op.type not in _NEVER_RESULTS]
+    return [op.name for op in ends if not _is_pivot(op)]
 
 
-def _spec(placeholder: Any) -> tf.TensorSpec:
-    shape = placeholder.attr["shape"].shape if "shape" in placeholder.attr else None
-    return tf.TensorSpec(shape, tf.as_dtype(placeholder.attr["dtype"].type))
+def _is_pivot(op: Any) -> bool:
+    """A branch leaves these behind. Fetching one whose side was not taken is an error."""
+    source = op.inputs[0].op if op.type == "Identity" else op
+    return bool(source.type == "Switch")
+
+
+def _needed(graph: Any, names: set[str]) -> list[Any]:
+    """These ops and all that they depend on, in the graph's order."""
+    found, pending = set(), list(map(graph.get_operation_by_name, names))
+    while pending:
+        if (op := pending.pop()) not in found:
+            found.add(op)
+            pending += _sources(op)
+    return [op for op in graph.get_operations() if op in found]
+
+
+def _sources(op: Any) -> list[Any]:
+    return [*(tensor.op for tensor in op.inputs), *op.control_inputs]

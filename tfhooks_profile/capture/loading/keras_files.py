@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import zipfile
 from importlib import import_module
@@ -10,15 +11,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfhooks_profile.capture.loading.loaded import Loaded
+from tfhooks_profile.capture.loading.loaded import FunctionModel
 
-_UNSAFE = (
-    "holds Python code (a Lambda layer), which safe mode does not run; "
-    "if you trust it, load it yourself and call count_flops"
-)
+_WAY_OUT = "load it yourself and call count_flops"
+_UNSAFE = f"holds a Lambda layer, which safe mode does not run; if you trust it, {_WAY_OUT}"
+_UNKNOWN_CLASS = re.compile(r"(?:Could not locate \w+ '|Unknown [\w ]+: '|Received: layer=)([\w.>]+)")
 
 
-def load_keras_archive(path: str) -> Loaded:
+def load_keras_archive(path: str) -> FunctionModel:
     with zipfile.ZipFile(path) as archive:
         if not {"config.json", "metadata.json"} <= set(archive.namelist()):
             raise ValueError("is a zip archive, but not a .keras model")
@@ -27,7 +27,7 @@ def load_keras_archive(path: str) -> Loaded:
     return _load(path, ".keras", version)
 
 
-def load_h5(path: str) -> Loaded:
+def load_h5(path: str) -> FunctionModel:
     with import_module("h5py").File(path, "r") as file:
         config, version = file.attrs.get("model_config"), file.attrs.get("keras_version", "")
     if config is None:
@@ -47,13 +47,19 @@ def _refuse_code(config: str | bytes, classes: tuple[str, ...]) -> None:
     json.loads(config, object_hook=check)
 
 
-def _load(path: str, suffix: str, saved_by: str) -> Loaded:
+def _load(path: str, suffix: str, saved_by: str) -> FunctionModel:
     keras = import_module("tf_keras" if saved_by[:1] == "2" and find_spec("tf_keras") else "keras")
     with tempfile.TemporaryDirectory() as directory:
         # Keras picks its reader by the suffix.
         if not path.endswith(suffix):
             os.symlink(os.path.abspath(path), path := os.path.join(directory, f"model{suffix}"))
-        model = keras.models.load_model(path, compile=False, safe_mode=True)
+        try:
+            model = keras.models.load_model(path, compile=False, safe_mode=True)
+        except (TypeError, ValueError) as error:
+            # Keras names the class at the end of a message that holds the whole model.
+            if custom := _UNKNOWN_CLASS.search(str(error)):
+                raise ValueError(f"needs your own code for {custom[1]}; {_WAY_OUT}") from error
+            raise
     structure = _input_structure(model)
     inputs = {
         tensor.name.partition(":")[0]: tf.TensorSpec(tuple(tensor.shape), tensor.dtype)
@@ -63,9 +69,9 @@ def _load(path: str, suffix: str, saved_by: str) -> Loaded:
     def packed(tensors: tuple[tf.Tensor, ...]) -> Any:
         return tf.nest.pack_sequence_as(structure, tensors)
 
-    return Loaded(
+    return FunctionModel(
         inputs=inputs,
-        function=tf.function(lambda *tensors: model(packed(tensors), training=False)),
+        run=tf.function(lambda *tensors: model(packed(tensors), training=False)),
         countable=lambda *tensors: (model, packed(tensors)),
     )
 
