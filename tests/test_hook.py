@@ -150,6 +150,14 @@ def test_validation_and_reads_in_a_training_session_are_kept_apart(graph, tmp_pa
     }
 
 
+def test_a_session_that_trains_two_ways_says_that_its_step_time_is_mixed(graph, tmp_path):
+    first, second = (models.minimize(tf.reduce_sum(variable(2) ** 2)) for _ in range(2))
+    with v1.train.MonitoredSession(hooks=[strict_hook(tmp_path)]) as session:
+        for fetch in (first, first, second):
+            session.run(fetch)
+    assert [len(each.notes) for each in load_profiles(tmp_path)] == [0, 1]
+
+
 def test_a_hook_in_use_can_be_hashed_copied_and_pickled(train, tmp_path):
     hook = strict_hook(tmp_path)
     with v1.train.MonitoredTrainingSession(hooks=[hook]) as session:

@@ -42,6 +42,17 @@ def test_train_evaluate_and_predict_share_a_hook_and_a_directory(tmp_path):
     assert "save/SaveV2" in {node.name for node in own.Graph().node}
 
 
+def test_reference_variables_of_tensorflow_1_are_counted_alike(tmp_path):
+    def model_fn(features, labels, mode):
+        with tf.compat.v1.variable_scope("", use_resource=False):
+            return models.mlp_model_fn(features, labels, mode, {})
+
+    tf.estimator.Estimator(model_fn, tmp_path).train(data, steps=2, hooks=[strict_hook(tmp_path)])
+    (profile,) = load_profiles(tmp_path)
+    assert "ApplyAdam" in {op.op_type for op in profile.ops}
+    assert (profile.mode, products(profile), profile.uncounted) == ("train", models.MLP_STEP, ())
+
+
 def test_one_hook_serves_an_evaluation_in_the_middle_of_training(tmp_path):
     hook = strict_hook(tmp_path, save_steps=2)
     config = tf.estimator.RunConfig(save_checkpoints_steps=3)

@@ -4,8 +4,9 @@ import os
 from typing import Any
 
 from tfhooks_profile.capture.session.run import SessionRun, SessionRunHook, role
+from tfhooks_profile.failures import Failures
 from tfhooks_profile.options import DEFAULT_MAX_TRACES, Options, check_flag, checked_directory
-from tfhooks_profile.recorder import Failures, Recorder
+from tfhooks_profile.recorder import Recorder
 from tfhooks_profile.timelines import Timelines
 
 

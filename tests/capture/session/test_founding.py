@@ -41,6 +41,10 @@ def test_the_lstm_count_follows_the_sequence_length():
         assert products(profile, "forward") == 2_704_896 * steps
         assert products(profile) == 8_114_688 * steps
         assert [loop.iterations for loop in profile.loops] == [steps, steps]
+        in_first_cell = [
+            op for op in profile.ops if (op.layer, op.category) == ("rnn/cell_0", "matmul")
+        ]
+        assert sum(op.flops for op in in_first_cell) == 3 * 2 * (40 + 256) * 1024 * steps
 
 
 def test_a_fused_convolution_becomes_the_users_three_ops():

@@ -2,6 +2,7 @@
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import ops
 
 from tests.capture.session.running import ones, products, profile_of, profiles_of, rows, variable
 
@@ -109,6 +110,19 @@ def test_the_input_pipelines_functions_are_not_the_steps():
     y = tf.matmul(v1.data.make_one_shot_iterator(data).get_next(), variable(4, 4))
     profile = profile_of(y)
     assert (profile.uncounted, products(profile)) == ((), 5 * ROW)
+
+
+def test_a_formula_registered_with_tensorflow_counts_an_op_that_we_cannot(monkeypatch):
+    def flops_of_python(graph, node):
+        return ops.OpStats("flops", 77)
+
+    registry = ops._stats_registry
+    monkeypatch.setattr(registry, "_registry", dict(registry._registry))
+    y = tf.numpy_function(lambda x: x, [variable(2)], tf.float32)
+    ops.RegisterStatistics("PyFunc", "flops")(flops_of_python)
+    assert profile_of(y).flops == 77
+    monkeypatch.undo()
+    assert [gap.op_type for gap in profile_of(y).uncounted] == ["PyFunc"]
 
 
 def test_a_session_without_partition_graphs_runs_and_says_why_it_has_no_count():

@@ -106,6 +106,21 @@ def test_a_nested_loop_has_its_parent_and_its_ops_have_it():
     assert (matmul.executions, matmul.loop) == (6, "outer/inner")
 
 
+def test_a_loop_across_two_devices_is_counted_once():
+    x, kernel = v1.placeholder(tf.float32, ANY_ROWS), variable(WIDTH, WIDTH)
+
+    def body(i, h):
+        with tf.device("CPU:1"):
+            h = tf.pad(h @ kernel, [[0, 1], [0, 0]])
+        return i + 1, h @ kernel
+
+    y = tf.while_loop(lambda i, _: i < 3, body, (0, x))[1]
+    profile = profile_of(y, {x: ones(2, WIDTH)}, config=v1.ConfigProto(device_count={"CPU": 2}))
+    matmuls = {op.device: op.flops for op in profile.ops if op.category == "matmul"}
+    assert matmuls == {"CPU:1": (2 + 3 + 4) * 32, "CPU:0": (3 + 4 + 5) * 32}
+    assert [loop.iterations for loop in profile.loops] == [3]
+
+
 def test_a_loop_that_never_iterates_is_listed_with_zero():
     trips, kernel = v1.placeholder(tf.int32, []), variable(WIDTH, WIDTH)
     y = tf.while_loop(lambda i, _: i < trips, lambda i, h: (i + 1, h @ kernel), (0, kernel * 1))[1]

@@ -76,14 +76,14 @@ class Clusters:
         # Grappler drops an op without effects that is only waited for, such as an unused gradient.
         kept = [op for op in ancestors(fetched, fed) if op.name in self._ran or _has_state(op)]
         needed = list(ancestors([*fetched, *kept], fed, control=False))
-        missing = {}
+        missing: set[Any] = set()
         for operation in needed:
             if operation.name in self._ran:
                 continue
             bodies = self._source.called_by(operation.node_def) if operation.inputs else []
             inlined = bool(bodies) and operation.name in self._scopes
             if not inlined and not private.in_v1_control_flow(operation):
-                missing[operation] = None
+                missing.add(operation)
                 continue
             op_types = [node.op for each in bodies for node in each.body()] or [operation.type]
             if not all(map(flops.is_free, op_types)):
@@ -92,9 +92,9 @@ class Clusters:
         def inside(tensor: Any) -> bool:
             return getattr(tensor, "op", None) in missing and tensor.name not in fed
 
-        given = {t.name: t for op in missing for t in op.inputs if not inside(t)}
-        wanted = [*fetched, *(t for op in needed if op not in missing for t in op.inputs)]
         in_order = [op for op in self._source.graph.get_operations() if op in missing]
+        given = {t.name: t for op in in_order for t in op.inputs if not inside(t)}
+        wanted = [*fetched, *(t for op in needed if op not in missing for t in op.inputs)]
         return in_order, list(given.values()), list(filter(inside, wanted))
 
     def _is_plain(self, kernel: Kernel) -> bool:

@@ -8,12 +8,13 @@ from functools import cached_property, lru_cache
 from tfhooks_profile import names
 from tfhooks_profile.capture.graph import count_call
 from tfhooks_profile.capture.session.plan import Kernel, Plan
+from tfhooks_profile.capture.session.records import ABSENT
 from tfhooks_profile.capture.session.source import Source, data_inputs, describe_constant
 from tfhooks_profile.observation import Node, Run, Tensor, Work
 from tfhooks_profile.profile import Loop, Uncounted
 
 _SHAPES_KEPT = 64
-_NOT_FOUND = "it runs a function that cannot be matched with one in the graph"
+_NOT_FOUND = "its function or its inputs cannot be found in the graph"
 
 
 class HiddenCall:
@@ -36,6 +37,8 @@ class HiddenCall:
     def _count_once(self, inputs: tuple[Tensor, ...]) -> Work | None:
         origin = self._source.find(self._kernel.name)
         if origin is None or (node_def := origin.scope.get(origin.name)).op != self._kernel.op_type:
+            return None
+        if ABSENT in inputs:
             return None
         sources = data_inputs(node_def)
         if len(inputs) != len(sources):

@@ -58,9 +58,8 @@ class Observer:
         if not layout.plan.kernels or not records.kinds:
             work = Work((), gaps=(_NO_RECORDS if layout.plan.kernels else _NO_GRAPHS,))
         else:
-            work = self._works.pop(key, None) or build_work(
-                layout, tally, nesting.confused, records.capped
-            )
+            known = self._works.pop(key) if key in self._works else None
+            work = known or build_work(layout, tally, nesting.confused, records.capped)
             if not tally.used_times:
                 self._works[key] = work
             if len(self._works) > _WORKS_KEPT:

@@ -21,6 +21,7 @@ _PLUMBING = frozenset(
     | {"_Arg", "_Retval", "NoOp", "ControlTrigger", "_XlaMerge", "_XlaCompile"}
 )
 _RESULT_SUFFIX = re.compile(rf"_0(?=$|/\w+{names.BOUNDARY})")
+_ROLE = re.compile(rf"/\w+{names.BOUNDARY}")
 _ADDED_NAME = re.compile(r"/_\d+$|^ConstantFoldingCtrl/")
 
 
@@ -162,9 +163,10 @@ def _assign_frames(ordered: Iterable[Kernel]) -> tuple[Frame, ...]:
 
 
 def shown_name(runtime_name: str) -> str:
-    """A function adds `_0` to an op that has the name of one of its results."""
+    """In a session's graph, unlike in a `tf.function`, a body does not repeat its loop's scope."""
     outer, boundary, inner = names.canonical(runtime_name).partition(names.BOUNDARY)
-    return names.display(outer + boundary + _RESULT_SUFFIX.sub("", inner))
+    # A function adds `_0` to an op that has the name of one of its results.
+    return names.display(_ROLE.sub("/", outer + boundary + _RESULT_SUFFIX.sub("", inner)))
 
 
 def _loop_name(frame_name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfhooks_profile.capture import cluster, private
+from tfhooks_profile.capture import cluster, private, statistics
 from tfhooks_profile.capture.session.modes import Modes
 from tfhooks_profile.capture.session.tap import Tap
 from tfhooks_profile.observation import Observation
@@ -81,6 +81,7 @@ class SessionRun:
         if (observe := self._tap.take()) is None:
             recorder.abandon(now - self._started)
             return
+        statistics.install()
         step = self._step(mode)
         notes = (_MIXED,) if mode == "train" and self._modes.ways_to_train > 1 else ()
 

@@ -78,7 +78,7 @@ class Tally:
             for outputs, count in self.executed.get(edge.source.name, {}).items():
                 if (tensor := _output(outputs, edge.slot)) is not ABSENT:
                     made[tensor] += count
-            if not made and (fed := edge.source.fed_tensor) in self.feeds:
+            if not made and (fed := edge.source.fed_tensor) and fed in self.feeds:
                 made[self.feeds[fed]] = 1
         return made
 

@@ -53,7 +53,7 @@ class Tap:
             nonlocal armed
             armed = False
             if vars(session).get("run") is run:
-                del session.run
+                vars(session).pop("run", None)
                 if shadowed is not None:
                     session.run = shadowed
 
