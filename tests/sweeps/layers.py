@@ -115,13 +115,17 @@ def _arguments(name, features):
 def _built(name, layer_class):
     """Built by an eager call, since Keras 3's Normalization keeps constants of the graph."""
     features = tf.ones((2, FEATURES), keras.mixed_precision.global_policy().compute_dtype)
+
+    def call(layer):
+        return layer(*_arguments(name, features), training=True)
+
     try:
-        layer = _instance(name, layer_class)
-        layer(*_arguments(name, features), training=True)
+        call(layer := _instance(name, layer_class))
+        if is_preprocessing(layer_class) and features.dtype != tf.float32:
+            tf.function(lambda: call(layer), autograph=False).get_concrete_function()
     except (tf.errors.OpError, TypeError, ValueError):
-        # A few layers have no 16-bit kernel on a CPU. Any other fault raises again.
-        layer = _instance(name, layer_class, dtype="float32")
-        layer(*_arguments(name, features), training=True)
+        # A few layers cannot run in 16 bits on a CPU, or in a graph. Any other fault raises again.
+        call(layer := _instance(name, layer_class, dtype="float32"))
     return layer
 
 
@@ -141,7 +145,9 @@ class SideBySide(keras.Model):
         features = self.first(x)
         total = tf.cast(features[:, :1], tf.float32)
         for name, layer in zip(self.kinds, self.branches, strict=True):
-            output = layer(*_arguments(name, features), training=training)
+            # Keras 2's SpectralNormalization cannot be traced in training mode.
+            traceable = name != "SpectralNormalization" or not keras.__version__.startswith("2.")
+            output = layer(*_arguments(name, features), training=training and traceable)
             output = tf.cast(output, tf.float32)
             total += tf.reduce_sum(
                 tf.stop_gradient(output) if is_preprocessing(type(layer)) else output
