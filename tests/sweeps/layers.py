@@ -31,7 +31,8 @@ _REQUIRED = {
     "target_shape": (-1,),
 }
 _ARGUMENTS = {
-    "ActivityRegularization": lambda: {"l1": 0.1, "l2": 0.1},
+    # Keras 3 cannot add a 16-bit penalty to the loss.
+    "ActivityRegularization": lambda: {"l1": 0.1, "l2": 0.1, "dtype": "float32"},
     "AugMix": lambda: {"num_chains": 1, "chain_depth": 1},
     "Bidirectional": lambda: {"layer": layers.SimpleRNN(2)},
     "CategoryEncoding": lambda: {"num_tokens": 4, "output_mode": "count"},
@@ -82,7 +83,7 @@ def _instance(name, layer_class, **options):
         required = parameter.default is parameter.empty and parameter.name not in arguments
         if required and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             arguments[parameter.name] = _REQUIRED[parameter.name]
-    layer = layer_class(**arguments, **options, name=name)
+    layer = layer_class(**arguments | options, name=name)
     if name == "RandAugment":
         # With its 256 bins, this one part unrolls into 11,000 ops.
         layer.equalization = layers.Equalization(bins=2)
@@ -107,6 +108,8 @@ def _arguments(name, features):
         return [tf.strings.as_string(ids[:, :1])]
     shape = _shape(name)
     x = tf.reshape(features[:, : prod(shape)], (-1, *shape))
+    if name == "Discretization":
+        return [tf.cast(x, tf.float32)]
     if name in _MERGING or name in ("Attention", "AdditiveAttention"):
         return [[x, x]]
     return [x, x] if "Attention" in name else [x]
