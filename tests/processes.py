@@ -28,7 +28,8 @@ def finish(*processes, code=0):
     finally:
         for process in processes:
             process.kill()
-    assert [process.returncode for process in processes] == [code] * len(processes), outputs
+    for process, output in zip(processes, outputs, strict=True):
+        assert process.returncode == code, output
     return outputs
 
 

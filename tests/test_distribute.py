@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tests import processes
-from tests.models.keras import SMALL_STEP, fit, is_keras_3, products, small, small_data
+from tests.models.keras import SMALL_STEP, fit, keras_2, products, small, small_data
 from tfhooks_profile import Profiler, load_profiles
 from tfhooks_profile.support import strategy_obstacle
 
@@ -33,9 +33,10 @@ def train_mirrored(log_dir):
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    for steps in (1, 2):
+    # Keras 3 cannot run several steps per execution on replicas, with or without a profiler.
+    for steps, module in ((1, keras), (2, keras_2())):
         with strategy.scope():
-            model, twin = (small(keras, steps_per_execution=steps) for _ in range(2))
+            model, twin = (small(module, steps_per_execution=steps) for _ in range(2))
         twin.set_weights(model.get_weights())
         fit(model, small_data(27, batch=8), f"{log_dir}/fit{steps}", epochs=2)
         twin.fit(small_data(27, batch=8), epochs=2, verbose=0, shuffle=False)
@@ -63,9 +64,8 @@ def train_as_worker(log_dir):
     save_steps = 2 + json.loads(os.environ["TF_CONFIG"])["task"]["index"]
     train_with_a_loop(strategy, f"{log_dir}/loop", save_steps)
     # Keras 3 cannot `fit` on several workers, with or without a profiler.
-    legacy = tf.keras if not is_keras_3(keras) else __import__("tf_keras")
     with strategy.scope():
-        model = small(legacy)
+        model = small(keras_2())
     fit(model, small_data(64, batch=8), f"{log_dir}/fit", save_steps=save_steps)
 
 

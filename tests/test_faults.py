@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 from tests import processes
-from tests.models.keras import SMALL_STEP, fit, products, profile_calls, small, small_data
+from tests.models.keras import SMALL_STEP, fit, keras_2, products, profile_calls, small, small_data
 from tfhooks_profile import (
     ProfilerCallback,
     background,
@@ -122,7 +122,7 @@ def test_beside_another_profiler_counts_are_written_without_times(tmp_path):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_keras_keeps_its_profile_batch_on_the_same_step(tmp_path, order):
-    legacy = pytest.importorskip("tf_keras") if hasattr(keras, "ops") else keras
+    legacy = keras_2()
     theirs = legacy.callbacks.TensorBoard(str(tmp_path / "theirs"), profile_batch=2)
     ours = ProfilerCallback(tmp_path / "ours", save_steps=1, raise_errors=True)
     small(legacy).fit(small_data(16), verbose=0, callbacks=[theirs, ours][::order])

@@ -25,6 +25,10 @@ def is_keras_3(keras):
     return hasattr(keras, "ops")
 
 
+def keras_2():
+    return importlib.import_module("tf_keras" if find_spec("tf_keras") else "keras")
+
+
 def products(profile, *phases):
     ops = (op for op in profile.ops if op.category in ("matmul", "conv"))
     return sum(op.flops or 0 for op in ops if not phases or op.phase in phases)

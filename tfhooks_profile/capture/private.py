@@ -147,15 +147,6 @@ def test_runner_slot(model: Any) -> tuple[dict[str, Any], str] | None:
     return None
 
 
-def is_end_of_data_check(operation: Any) -> bool:
-    """Whether an If is that of tf.distribute's `get_next`, whose other branch always raises."""
-    callers = [frame for frame in operation.traceback if "/ops/" not in frame.filename]
-    return any(
-        frame.name == "get_next" and frame.filename.endswith("input_lib.py")
-        for frame in callers[-12:]
-    )
-
-
 def session_config(session: Any) -> Any:
     """None for a wrapper, such as the debugger's."""
     return getattr(session, "_config", None)

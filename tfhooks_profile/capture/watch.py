@@ -122,7 +122,7 @@ class Watch:
         calls = [seen for seen in self._calls if seen.position >= self._eager.step_start]
         # Two calls can give their loops the same names.
         alone = sum(seen.counter.function.has_control_flow for seen in self._calls) == 1
-        sightings = Sightings(trace, self.steps()) if trace and alone else None
+        sightings = Sightings(trace, self._execution.steps) if trace and alone else None
         counts = [seen.finish(sightings) for seen in calls]
         work = self._memory.step([count.work for count in counts], self._eager.work())
         if self._gaps:

@@ -1,16 +1,15 @@
 """The hook, beside TensorFlow's own ProfilerHook and tfprof."""
 
 import tempfile
-from importlib import import_module
 from time import perf_counter
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from tests.benchmarks.overhead.measure import held_and_total, interleaved, report, spread, timed
 from tests.benchmarks.overhead.models import MODELS
 from tests.models import session as founding
+from tests.models.keras import keras_2
 from tfhooks_profile import ProfilerHook, background
 
 v1 = tf.compat.v1
@@ -24,7 +23,7 @@ def build(name):
     if name in ("mlp", "cnn"):
         return getattr(founding, name)()[1], None
     make, (examples, labels), _ = MODELS[name]
-    model = make(import_module("tf_keras") if hasattr(keras, "ops") else keras)
+    model = make(keras_2())
     x = v1.placeholder(tf.float32, examples.shape)
     loss = founding.cross_entropy(model(x, training=True), labels)
     return founding.minimize(loss), {x: examples}

@@ -26,7 +26,6 @@ BATCH_READS = frozenset({"IteratorGetNext", "IteratorGetNextSync", "IteratorGetN
 
 @dataclass(eq=False, slots=True)
 class Instruction:
-    operation: Any
     name: str
     kernel: Kernel
     device: str
@@ -102,14 +101,28 @@ class Function:
     @cached_property
     def manages_iterators(self) -> bool:
         """It makes, saves or restores an iterator, so it must be given the real ones."""
-        return any(
-            (
-                "Iterator" in instruction.kernel.op_type
-                and instruction.kernel.op_type not in BATCH_READS
-            )
-            or any(callee.manages_iterators for callee in instruction.callees.values())
-            for instruction in self.instructions
+        callees = (each for op in self.instructions for each in op.callees.values())
+        return any("Iterator" in op_type for op_type in self.op_types - BATCH_READS) or any(
+            callee.manages_iterators for callee in callees
         )
+
+    @cached_property
+    def op_types(self) -> frozenset[str]:
+        return frozenset(instruction.kernel.op_type for instruction in self.instructions)
+
+
+def checks_for_end_of_data(choice: Instruction, caller: Function) -> bool:
+    """Whether an If is tf.distribute's, which asks all workers if any still has a batch.
+
+    If none has, it reads once more in order to raise. So a step that ends took the other branch.
+    """
+    otherwise = choice.callees.get("else")
+    return (
+        otherwise is not None
+        and otherwise.op_types - {"Identity", "NoOp"} == {"IteratorGetNext"}
+        and {"IteratorGetNextAsOptional", "OptionalHasValue"} <= caller.op_types
+        and any(op_type.startswith("Collective") for op_type in caller.op_types)
+    )
 
 
 def is_compiled(runtime_function: Any) -> bool:
@@ -136,7 +149,6 @@ def _in_order(operations: Iterable[Any]) -> list[Any]:
 def _instruction(operation: Any, slots: dict[str, int], outputs: range) -> Instruction:
     node_def = operation.node_def
     return Instruction(
-        operation,
         operation.name,
         kernel_of(operation, node_def),
         short_device(node_def.device) if node_def.device else "",

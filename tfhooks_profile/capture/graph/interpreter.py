@@ -9,9 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfhooks_profile import flops
-from tfhooks_profile.capture import private
 from tfhooks_profile.capture.graph import containers, shapes, state
-from tfhooks_profile.capture.graph.function import BATCH_READS
+from tfhooks_profile.capture.graph.function import BATCH_READS, checks_for_end_of_data
 from tfhooks_profile.capture.graph.kernel import Kernel
 from tfhooks_profile.capture.graph.sightings import Sightings
 from tfhooks_profile.capture.graph.site import Site, Tally
@@ -239,13 +238,13 @@ class Interpreter:
             taken: int | None = position(self._evaluator.array(selector))
         except Unknowable:
             taken = self._sighted_choice(tally, selector, branches)
+            if checks_for_end_of_data(tally.step.instruction, site.program.function):
+                taken = roles.index("then")
         if taken is None:
             return self._skip(tally, UNDECIDED_BRANCH, branches, arguments)
         return self._walk(branches[taken], arguments)
 
     def _sighted_choice(self, tally: Tally, selector: Value, branches: list[Site]) -> int | None:
-        if private.is_end_of_data_check(tally.step.instruction.operation):
-            return 1
         # A gradient takes the branch that its forward op took.
         if selector in self._sighted_choices or self._sightings is None or self._probing:
             return self._sighted_choices.get(selector)
