@@ -120,6 +120,16 @@ def test_no_variable_changes_and_nothing_is_printed(capfd):
     assert "ran" not in "".join(capfd.readouterr())
 
 
+def test_an_op_that_works_in_place_leaves_the_input_alone():
+    def function(x):
+        changed = tf.raw_ops.InplaceAdd(x=x, i=[0], v=[5.0])
+        return tf.cond(changed[0] > 1, lambda: tf.tanh(x), lambda: x)
+
+    x = tf.zeros(3)
+    assert "Tanh" in {op.op_type for op in count_flops(function, x).ops}
+    assert x.numpy().tolist() == [0, 0, 0]
+
+
 def test_an_unknown_axis_that_matters_is_named():
     model = default_keras.Sequential(
         [default_keras.Input((None, 4), name="words"), default_keras.layers.LSTM(2)]

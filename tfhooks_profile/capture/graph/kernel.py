@@ -16,6 +16,8 @@ PartialShape = tuple[int | None, ...] | None
 
 _READS = frozenset(
     {
+        "DeepCopy",
+        "Empty",
         "LookupTableFindV2",
         "LookupTableSizeV2",
         "ReadVariableOp",
@@ -46,7 +48,7 @@ class Kernel:
         self.python = "PyFunc" in self.op_type
         self.repeatable = (
             (not stateful or self.op_type in _READS)
-            and not (random or self.python or self.functions)
+            and not (random or self.python or self.functions or self.op_type.startswith("Debug"))
             # A custom op may have effects without saying so, as Horovod's collectives do.
             and hasattr(tf.raw_ops, self.op_type)
         )
@@ -60,6 +62,9 @@ class Kernel:
         """Opaque buffers that pass from an op to its gradient; their size matters to no count."""
 
     def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        if self.op_type.startswith("Inplace"):
+            # It would write into its input, which may be the step's own batch or variable.
+            inputs = [tf.raw_ops.DeepCopy(x=inputs[0]), *inputs[1:]]
         attrs = tuple(chain.from_iterable(self.eager_attrs.items()))
         outputs: Sequence[Any] = private.run_op(self.op_type, len(self.dtypes), inputs, attrs)
         return outputs
