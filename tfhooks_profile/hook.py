@@ -22,8 +22,8 @@ class ProfilerHook(SessionRunHook):  # type: ignore[misc]
         output_dir: Gets `timeline-<step>.json`, and the TensorBoard runs under `tfhooks/`.
         show_dataflow: Draw arrows from producers to consumers in the timeline.
         show_memory: Draw the sizes and lifetimes of tensors in the timeline.
-        peak_flops: The devices' peak FLOP/s, for utilization.
-        peak_bandwidth: The devices' peak bytes per second, for the roofline.
+        peak_flops: One device's peak FLOP/s, for utilization.
+        peak_bandwidth: One device's peak bytes per second, for the roofline.
         max_traces: How many traces and timelines of a run to keep; None keeps all.
         raise_errors: Raise the profiler's own errors, which are otherwise logged once.
     """
