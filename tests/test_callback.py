@@ -145,16 +145,6 @@ def test_a_custom_train_step_with_its_own_optimizers(keras, tmp_path):
     ]
 
 
-def test_retracing_is_counted(tmp_path):
-    class Retracing(default_keras.callbacks.Callback):
-        def on_train_batch_end(self, batch, logs=None):
-            if batch == 1:
-                self.model.train_on_batch(np.ones((2, 6), "float64"), np.ones((2, 3), "float64"))
-
-    profiles = fit(small(default_keras), small_data(16), tmp_path, callbacks=[Retracing()])
-    assert [profile.retraces for profile in profiles] == [0, 1, 0]
-
-
 def test_an_unused_callback_can_be_copied(tmp_path):
     callback = copy.deepcopy(ProfilerCallback(tmp_path / "a folder" / "журнал", save_secs=1e-9))
     small(default_keras).fit(small_data(12), verbose=0, callbacks=[callback])

@@ -112,6 +112,12 @@ def test_a_wrapped_step_inside_a_graph_runs_and_says_why_it_is_not_captured(tmp_
     assert caplog.text.count("Wrap the outermost function") == 1
 
 
+def test_retracing_is_counted(tmp_path):
+    step = tf.function(lambda times: X * times)
+    seen = profile_calls(step, tmp_path, [1], [2], [2])
+    assert [profile.retraces for profile, _ in seen] == [0, 1, 0]
+
+
 def test_only_a_function_can_be_wrapped(tmp_path):
     with pytest.raises(TypeError, match="step must be a function"):
         Profiler(tmp_path).wrap(3)

@@ -27,8 +27,6 @@ def test_a_wheel_holds_every_file_of_the_package(tmp_path):
 
 
 def test_importing_the_package_loads_nothing_else():
-    code = (
-        "import sys, tfhooks_profile; print([m for m in sys.modules if 'tf' in m or 'tensor' in m])"
-    )
-    loaded = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert loaded.stdout.strip() == "['tfhooks_profile']"
+    code = "import sys, tfhooks_profile; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert [name for name in loaded if name.startswith(("tf", "tensor"))] == ["tfhooks_profile"]

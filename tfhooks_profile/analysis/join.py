@@ -106,6 +106,9 @@ def _ops(counted: _Counted, times: Times) -> tuple[Op, ...]:
     ops = []
     for index, (node, count) in enumerate(zip(counted.work.nodes, counted.counts, strict=True)):
         measured: Fields = {"device": node.device or usual_device} | times.measured.get(index, {})
+        # The profiler shows all logical CPUs as one.
+        if measured["device"] == "CPU:0" and node.device.startswith("CPU"):
+            measured["device"] = node.device
         first, *others = count.rows
         ops.append(Op(**first, **measured))
         ops.extend(Op(**row, device=measured["device"]) for row in others)

@@ -2,7 +2,7 @@
 
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -107,7 +107,8 @@ class Counter:
             return walk.count()
         contradicted = sightings.contradicted(walk.interpreter.root)
         if walk.interpreter.undecided or contradicted:
-            guided = self._walk(call, framing, Origin.BATCH, sightings)
+            computed = {} if contradicted else walk.interpreter.computed_shapes
+            guided = self._walk(call, framing, Origin.BATCH, sightings, computed)
             if _is_certain(guided.interpreter, sightings):
                 return guided.count()
         if walk.interpreter.undecided or not contradicted:
@@ -115,7 +116,12 @@ class Counter:
         return _flagged(walk.count(), contradicted[0], sightings)
 
     def _walk(
-        self, call: Call, framing: Framing, reach: Origin, sightings: Sightings | None = None
+        self,
+        call: Call,
+        framing: Framing,
+        reach: Origin,
+        sightings: Sightings | None = None,
+        computed_shapes: Mapping[Any, Any] | None = None,
     ) -> _Walk:
         root, evaluator = Site(self._program, compiled=self._compiled), Evaluator(reach)
         iterators: list[Resource] = []
@@ -135,6 +141,7 @@ class Counter:
         interpreter = Interpreter(
             root, evaluator, sightings=sightings, on_batch=on_batch if by_batch else None
         )
+        interpreter.computed_shapes.update(computed_shapes or {})
         walk = _Walk(interpreter, evaluator.asked, framing)
         with private.eager_mode(), private.hidden_from_tapes():
             interpreter.run(call.values())

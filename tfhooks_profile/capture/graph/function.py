@@ -116,13 +116,12 @@ def checks_for_end_of_data(choice: Instruction, caller: Function) -> bool:
 
     If none has, it reads once more in order to raise. So a step that ends took the other branch.
     """
-    otherwise = choice.callees.get("else")
-    return (
-        otherwise is not None
-        and otherwise.op_types - {"Identity", "NoOp"} == {"IteratorGetNext"}
-        and {"IteratorGetNextAsOptional", "OptionalHasValue"} <= caller.op_types
-        and any(op_type.startswith("Collective") for op_type in caller.op_types)
-    )
+    inside = {
+        role: callee.op_types - {"Identity", "NoOp", "If", "StatelessIf"}
+        for role, callee in choice.callees.items()
+    }
+    expected = {"then": {"OptionalHasValue"}, "else": {"IteratorGetNext"}}
+    return inside == expected and "IteratorGetNextAsOptional" in caller.op_types
 
 
 def is_compiled(runtime_function: Any) -> bool:

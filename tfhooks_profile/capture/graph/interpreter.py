@@ -12,6 +12,7 @@ from tfhooks_profile import flops
 from tfhooks_profile.capture.graph import containers, shapes, state
 from tfhooks_profile.capture.graph.function import BATCH_READS, checks_for_end_of_data
 from tfhooks_profile.capture.graph.kernel import Kernel
+from tfhooks_profile.capture.graph.liveness import Step
 from tfhooks_profile.capture.graph.sightings import Sightings
 from tfhooks_profile.capture.graph.site import Site, Tally
 from tfhooks_profile.capture.graph.state import Resource
@@ -66,6 +67,8 @@ class Interpreter:
         self.undecided = False
         self.order_guessed = False
         """A trace gave the total for a decision made several times, but not each outcome."""
+        self.computed_shapes: dict[tuple[str, int], tuple[Tensor, ...]] = {}
+        """By op and pass. A walk after the step, which lacks the weights, can start from them."""
         self._evaluator = evaluator
         self._sightings = sightings
         self._on_batch = on_batch
@@ -150,12 +153,22 @@ class Interpreter:
         if key not in tally.outputs:
             tally.outputs[key] = shapes.by_shapes(step, site.program.function, inputs)
         if (tensors := tally.outputs[key]) is None:
-            outputs = shapes.by_values(step, inputs, self._evaluator)
+            outputs = self._by_values(site, step, inputs)
         else:
             outputs = shapes.lazy_outputs(kernel, tensors, inputs)
         if site.compiled and kernel.op_type.startswith("Stateless"):
             for value in outputs:
                 value.source = functools.partial(_run_compiled, kernel, value.index)
+        return outputs
+
+    def _by_values(self, site: Site, step: Step, inputs: Values) -> list[Value]:
+        outputs = shapes.by_values(step, inputs, self._evaluator)
+        if self._probing or not outputs:
+            return outputs
+        turn = (site.prefix + step.instruction.name, site.passes)
+        if outputs[0].tensor.shape is None and turn in self.computed_shapes:
+            return list(map(unknowable, self.computed_shapes[turn]))
+        self.computed_shapes[turn] = tuple(value.tensor for value in outputs)
         return outputs
 
     def _with_values(self, op_type: str, inputs: Values) -> tuple[Tensor, ...]:
