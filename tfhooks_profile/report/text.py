@@ -10,10 +10,11 @@ from tfhooks_profile.report import units
 from tfhooks_profile.report.compare import Change
 from tfhooks_profile.report.document import Report
 from tfhooks_profile.report.job import Job, collective_seconds
+from tfhooks_profile.report.loops import nests
 from tfhooks_profile.report.rows import Figure, Row
 from tfhooks_profile.report.summary import caveats, peak_text
 from tfhooks_profile.report.table import Table, table_text
-from tfhooks_profile.report.tree import layer_tree
+from tfhooks_profile.report.tree import Gaps, totals_of
 
 _PROSE_WIDTH = 100
 _LOOPS_SHOWN = 10
@@ -150,9 +151,10 @@ def _loops(report: Report, width: int | None) -> str:
     profile = report.latest
     if not profile.loops or len(report.steps) > 1:
         return ""
+    gaps = Gaps.of(profile)
+    loops = [(nest.loop, totals_of(nest.ops, gaps)) for nest in nests(profile)]
     rows = []
-    for loop in sorted(profile.loops, key=lambda loop: -loop.iterations)[:_LOOPS_SHOWN]:
-        inside = layer_tree(profile, (op for op in profile.ops if op.loop == loop.name)).total
+    for loop, inside in sorted(loops, key=lambda pair: -pair[1].flops)[:_LOOPS_SHOWN]:
         body = units.flops(units.share(inside.flops, loop.iterations), inside.lower_bound)
         total = units.flops(inside.flops, inside.lower_bound)
         rows.append([loop.name, body, units.count(loop.iterations), total])

@@ -13,6 +13,7 @@ from tfhooks_profile.board.tab import figures
 from tfhooks_profile.board.tab.figures import Json, exact
 from tfhooks_profile.profile import PHASES, UNMATCHED, Op, Peak, Profile
 from tfhooks_profile.report import units
+from tfhooks_profile.report.loops import nests
 from tfhooks_profile.report.summary import peak_text
 from tfhooks_profile.report.tree import Gaps, LayerNode, Totals, known_sum, layer_of, layer_tree
 
@@ -134,26 +135,14 @@ def _categories(profile: Profile, sums: _Sums) -> list[Json]:
 
 
 def _loops(profile: Profile, sums: _Sums) -> list[Json]:
-    """Each loop with the loops inside it, which follow it."""
-    loops = {loop.name: loop for loop in profile.loops}
-    nests: dict[str, list[str]] = {}
-    for name in loops:
-        nest = nests[name] = [name]
-        while (parent := loops[nest[0]].parent) in loops and parent not in nest:
-            nest.insert(0, str(parent))
-    inside: dict[str, list[Op]] = defaultdict(list)
-    for innermost, ops in _grouped(profile.ops, attrgetter("loop")).items():
-        for name in nests.get(innermost, ()):
-            inside[name] += ops
-    position = {name: index for index, name in enumerate(loops)}
     rows = []
-    for name in sorted(loops, key=lambda name: [position[outer] for outer in nests[name]]):
-        row, iterations = sums.row(name, inside[name]), loops[name].iterations
+    for loop, depth, ops in nests(profile):
+        row, iterations = sums.row(loop.name, ops), loop.iterations
         body, remainder = divmod(int(row["flops"]), iterations) if iterations else (None, 0)
         rows.append(
             {
                 **row,
-                "depth": len(nests[name]) - 1,
+                "depth": depth,
                 "iterations": iterations,
                 "body_flops": exact(body),
                 "rounded": bool(remainder),
