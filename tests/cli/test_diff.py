@@ -67,3 +67,7 @@ def test_the_gate_does_not_fall_back_on_an_older_capture(cli, store):
 def test_a_directory_of_several_runs_is_refused(cli, store, tmp_path):
     first, second = store(net(), run="a"), store(net(), run="b")
     assert cli("diff", first, tmp_path).refused("several runs", first, second)
+
+
+def test_text_is_not_written_to_a_file_named_as_a_page(diff, tmp_path):
+    assert diff(net(), net(), "-o", tmp_path / "diff.html").refused("diff.html", "text, json, csv")

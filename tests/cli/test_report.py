@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.report.made import incomplete_net, net, op
-from tfhooks_profile import load_profiles
+from tfhooks_profile import load_profiles, storage
 from tfhooks_profile.profile import Loop
 from tfhooks_profile.report.html import render
 
@@ -109,6 +109,42 @@ def test_a_loop_is_shown_as_body_iterations_and_total(cli, store):
     assert "w 20 FLOP 30 600 FLOP" in " ".join(cli("report", store(profile)).out.split())
 
 
+def test_a_loops_body_includes_the_loops_inside_it(cli, store):
+    ops = [op("rnn/AddV2", 30, loop="outer"), op("rnn/MatMul", 600, loop="inner")]
+    loops = (Loop(name="outer", iterations=3), Loop(name="inner", iterations=30, parent="outer"))
+    text = " ".join(cli("report", store(net(extra=ops, loops=loops))).out.split())
+    assert "outer 210 FLOP 3 630 FLOP inner 20 FLOP 30 600 FLOP" in text
+
+
+def test_two_wrapped_functions_are_kept_apart(cli, store):
+    logs = store(net(2), net(4))
+    second = storage.run_directory(str(logs), "train2", "")
+    for step in (3, 5):
+        storage.save(net(step, head=0), second)
+    result = cli("report", logs, "--average", *JSON)
+    assert (result.json["steps"], result.json["flops"]) == ([2, 4], 21000)
+    assert second in result.err
+    assert second in cli("diff", logs, logs).err
+    assert cli("report", second, "--average", *JSON).json["steps"] == [3, 5]
+
+
+def test_only_the_capture_that_is_shown_is_parsed(cli, store, monkeypatch):
+    logs = store(*(net(step, wall_time=1.8e9 + step) for step in range(2, 12)))
+    parsed, load = [], storage.load
+    monkeypatch.setattr(storage, "load", lambda path: parsed.append(path) or load(path))
+    assert cli("report", logs, *JSON).json["steps"] == [11]
+    assert len(parsed) == 1
+
+
+@pytest.mark.parametrize(("step", "arguments", "shown"), [(4, (), [3]), (3, ["--average"], [2, 4])])
+def test_a_file_that_is_damaged_in_its_middle_is_left_out(cli, store, step, arguments, shown):
+    logs = store(net(2), net(3), net(4))
+    damaged = next(logs.rglob(f"*{step}.profile.json"))
+    damaged.write_text(damaged.read_text().replace('"ops":', '"ops"'))
+    result = cli("report", logs, *arguments, *JSON)
+    assert (result.json["steps"], result.err.count(str(damaged))) == (shown, 1)
+
+
 def test_names_stay_text_in_a_pipe_and_in_a_spreadsheet(cli, store):
     names = ["=1+1", "@SUM(A1)", " -2", "[bold]x\x1b[2J", 'a,"b"\nc']
     logs = store(net(extra=[op(f"{name}/MatMul", 2) for name in names]))
@@ -170,6 +206,7 @@ def test_a_bad_option_is_refused_with_its_cause(cli, store, arguments, cause):
 def test_a_missing_or_empty_directory_is_refused(cli, tmp_path):
     assert cli("report", tmp_path / "absent").refused("absent", "no such file")
     assert cli("report", tmp_path).refused(tmp_path, "no profiles")
+    assert cli("report", "").refused("empty")
 
 
 def test_reading_imports_no_tensorflow_and_survives_an_ascii_pipe(store, monkeypatch):

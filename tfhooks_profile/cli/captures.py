@@ -5,25 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
-from typing import NamedTuple
 
 from tfhooks_profile import storage
+from tfhooks_profile.cli.entries import Entry, entry_of, glance, run_of
 from tfhooks_profile.cli.errors import BadInput
 from tfhooks_profile.cli.terminal import tell, tracked
 from tfhooks_profile.profile import MODES, Profile
 
 _CHOICES_NAMED = 8
-
-
-class Entry(NamedTuple):
-    """A capture without its rows, since a long run's would not fit in memory."""
-
-    wall_time: float
-    step: int
-    path: str
-    run: str
-    mode: str
-    worker: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +29,9 @@ class Choice:
 
 class Captures:
     def __init__(self, path: str) -> None:
+        if not path:
+            raise BadInput("the path is empty; give a log directory or a profile file")
+        self.unreadable: list[storage.ProfileError] = []
         self._path = os.path.expanduser(path)
         self._load = lru_cache(maxsize=4)(storage.load)
         self._entries = sorted(self._scan())
@@ -48,7 +40,12 @@ class Captures:
         return self._load(entry.path)
 
     def load_each(self, entries: Sequence[Entry]) -> Iterator[Profile]:
-        return map(self.load, tracked("Reading captures", entries))
+        """Leaves out, with a warning, those that turn out to be damaged."""
+        for entry in tracked("Reading captures", entries):
+            if profile := self._read(entry.path):
+                yield profile
+            else:
+                _warn(self.unreadable[-1:])
 
     def history(self, entry: Entry) -> list[Entry]:
         """That worker's captures in that mode, between two starts of the script; oldest first."""
@@ -59,6 +56,16 @@ class Captures:
 
     def choose(self, mode: str | None, worker: str | None, step: int | None) -> Choice:
         """By default: training, the path's own run or the newest, its first worker, the latest."""
+        while self._entries:
+            choice = self._choose(mode, worker, step)
+            damaged = [e for e in (*choice.peers, choice.chosen) if not self._read(e.path)]
+            if not damaged:
+                _warn(self.unreadable)
+                return choice
+            self._entries = [entry for entry in self._entries if entry not in damaged]
+        raise self._nothing_to_show()
+
+    def _choose(self, mode: str | None, worker: str | None, step: int | None) -> Choice:
         entries = self._having("worker", worker, self._having("mode", mode, self._entries))
         entries = self._having("step", step, entries)
         mode = next((known for known in MODES if any(e.mode == known for e in entries)), None)
@@ -81,26 +88,25 @@ class Captures:
             other_modes=sorted(modes - {chosen.mode}),
         )
 
-    def _scan(self) -> list[Entry]:
-        entries, errors = [], []
+    def _scan(self) -> Iterator[Entry]:
         for path in tracked("Finding captures", storage.find(self._path)):
-            try:
-                found = self._load(path)
-            except storage.ProfileError as error:
-                errors.append(error)
-            else:
-                run = _run_of(path) if path != self._path else path
-                entries.append(
-                    Entry(found.wall_time, found.step, path, run, found.mode, found.worker)
-                )
-        for skipped in errors if entries else errors[:-1]:
-            tell(f"warning: left out {skipped}")
-        self.unreadable = len(errors)
-        if entries:
-            return entries
-        if errors:
-            raise errors[-1]
-        raise BadInput(
+            if path != self._path and (entry := glance(path)):
+                yield entry
+            elif profile := self._read(path):
+                yield entry_of(profile, path if path == self._path else run_of(path))
+
+    def _read(self, path: str) -> Profile | None:
+        try:
+            return self._load(path)
+        except storage.ProfileError as error:
+            self.unreadable.append(error)
+            return None
+
+    def _nothing_to_show(self) -> Exception:
+        if self.unreadable:
+            _warn(self.unreadable[:-1])
+            return self.unreadable[-1]
+        return BadInput(
             f"{self._path}: holds no profiles (*{storage.SUFFIX}). Train for two steps or more "
             "with ProfilerCallback or ProfilerHook, or use `tfhooks-profile run`."
         )
@@ -111,6 +117,7 @@ class Captures:
             present = sorted({getattr(entry, field) for entry in entries} - {""})
             if isinstance(wanted, int):
                 present = sorted(sorted(present, key=lambda n: abs(n - wanted))[:_CHOICES_NAMED])
+            _warn(self.unreadable)
             choices = f"; try {listed(present)}" if present else ""
             raise BadInput(f"{self._path}: has no capture with {field} {wanted}{choices}")
         return kept
@@ -129,11 +136,9 @@ def tell_others(choice: Choice) -> None:
         tell(f"showing {choice.chosen.mode}; --mode also offers {listed(choice.other_modes)}")
 
 
-def _run_of(path: str) -> str:
-    """The log directory that was given to the profiler."""
-    directory = os.path.dirname(path)
-    log_dir, marker = os.path.split(os.path.dirname(directory))
-    return (log_dir or ".") if marker == "tfhooks" else directory
+def _warn(errors: Iterable[storage.ProfileError]) -> None:
+    for error in errors:
+        tell(f"warning: left out {error}")
 
 
 def _job_of(chosen: Entry, entries: Sequence[Entry]) -> list[Entry]:

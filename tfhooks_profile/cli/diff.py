@@ -3,7 +3,7 @@ from fractions import Fraction
 import click
 
 from tfhooks_profile.cli import options, terminal, values
-from tfhooks_profile.cli.captures import Captures, listed
+from tfhooks_profile.cli.captures import Captures, listed, tell_others
 from tfhooks_profile.cli.errors import BadInput, BoundExceeded
 from tfhooks_profile.profile import Profile
 from tfhooks_profile.report.compare import Change, compare
@@ -44,6 +44,11 @@ def diff(
 
     Each is a profile file, or a log directory, which stands for its latest capture.
     """
+    form = options.chosen_format(form, output)
+    if form not in _FORMATS:
+        raise BadInput(
+            f"{output}: diff writes {listed(_FORMATS)}; the FLOPs tab compares as a page"
+        )
     gated = fail_above is not None
     before, after = (_latest(path, mode, worker, gated) for path in (a, b))
     if gated and before.mode != after.mode:
@@ -54,7 +59,6 @@ def diff(
         for change in comparison.layers
         if change.depth <= (depth or change.depth) and (unchanged or change.differs)
     ]
-    form = options.chosen_format(form, output, *_FORMATS)
     if form == "text":
         text = comparison_text(before, after, comparison.total, layers, terminal.width(output))
     elif form == "json":
@@ -74,6 +78,7 @@ def _latest(path: str, mode: str | None, worker: str | None, gated: bool) -> Pro
         raise BadInput(f"{path}: holds several runs; give one of {runs}")
     if gated and captures.unreadable:
         raise BadInput(f"{path}: its latest capture may be one that cannot be read; give a file")
+    tell_others(choice)
     return captures.load(choice.chosen)
 
 

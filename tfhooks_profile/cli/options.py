@@ -11,6 +11,8 @@ from tfhooks_profile.report.rows import GROUPINGS, ORDERS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
+_FORMATS = ("text", "json", "csv", "html")
+
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
     """A value read by one of the functions in `values`."""
@@ -49,9 +51,9 @@ def output_format(*names: str) -> Callable[[_Command], _Command]:
     )
 
 
-def chosen_format(form: str | None, output: str | None, *names: str) -> str:
+def chosen_format(form: str | None, output: str | None) -> str:
     suffix = (output or "").rpartition(".")[2].lower()
-    return form or (suffix if suffix in names else "text")
+    return form or (suffix if suffix in _FORMATS else "text")
 
 
 def table(default_grouping: str) -> Callable[[_Command], _Command]:
@@ -70,7 +72,7 @@ def table(default_grouping: str) -> Callable[[_Command], _Command]:
         click.option("--min-bytes", type=Parsed("SIZE", values.size), help="Such as 2MiB."),
         click.option("--sort", type=OneOf(tuple(ORDERS)), help="Default: flops."),
         click.option("--top", type=WHOLE_NUMBER, help="Rows to show; 0 for all. Text shows 40."),
-        output_format("text", "json", "csv", "html"),
+        output_format(*_FORMATS),
         output,
     ]
 

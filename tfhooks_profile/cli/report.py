@@ -32,7 +32,7 @@ def report(
     history = captures.history(choice.chosen)
     if view.form == "html":
         profiles = list(captures.load_each(history))
-        view.show_page([*profiles, *peers], profiles[history.index(choice.chosen)])
+        view.show_page([*profiles, *peers], captures.load(choice.chosen))
     else:
         shown = history if average else [choice.chosen]
         view.show(choice.run, captures.load_each(shown), peers)

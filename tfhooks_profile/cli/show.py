@@ -27,7 +27,7 @@ class View:
     def of(
         cls, default_grouping: str, form: str | None, output: str | None, **table: Any
     ) -> "View":
-        form = chosen_format(form, output, "json", "csv", "html")
+        form = chosen_format(form, output)
         given = {name: value for name, value in table.items() if value is not None}
         if form == "html" and given:
             flag = next(iter(given)).replace("_", "-")

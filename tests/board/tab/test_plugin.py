@@ -207,3 +207,12 @@ def test_a_job_is_the_workers_of_one_mode_and_directory_at_their_nearest_steps(t
         ("worker-0", 11),
     ]
     assert job["missing"] == ["worker-1"]
+
+
+def test_the_workers_of_a_second_wrapped_function_are_a_job_of_their_own(tmp_path):
+    for part, step in (("train", 10), ("train2", 20)):
+        for worker in ("worker-0", "worker-1"):
+            directory = storage.run_directory(str(tmp_path), part, worker)
+            storage.save(recurrent(step, worker=worker), directory)
+    job = Tab(tmp_path).get("capture", run=f"{TRAIN}2-worker-0").json["job"]
+    assert [row["step"] for row in job["workers"]] == [20, 20]

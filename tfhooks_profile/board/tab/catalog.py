@@ -15,7 +15,7 @@ _PAUSE_PER_SCAN = 10
 """A listing stays in use for this many times as long as it took to make."""
 _QUICK_SCAN_SECONDS = 0.05
 _STEP = re.compile(r"step-(\d+)(?:-(\d+))?")
-_WORKER_RUN = re.compile(rf"({'|'.join(MODES)})-(.+)")
+_WORKER_RUN = re.compile(rf"((?:{'|'.join(MODES)})\d*)-(.+)")
 
 
 @dataclass(frozen=True, slots=True)
