@@ -1,6 +1,7 @@
-"""Runs a function in a new interpreter, for what must be set before TensorFlow starts."""
+"""Runs a function in a new interpreter: as a worker, or with settings that are read once."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -35,3 +36,9 @@ def finish(*processes, code=0):
 
 def run(function, *arguments, **environment):
     return finish(start(function, *arguments, **environment))[0]
+
+
+def free_address():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{listener.getsockname()[1]}"

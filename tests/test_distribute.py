@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 
 import keras
 import pytest
@@ -69,14 +68,8 @@ def train_as_worker(log_dir):
     fit(model, small_data(64, batch=8), f"{log_dir}/fit", save_steps=save_steps)
 
 
-def free_address():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{listener.getsockname()[1]}"
-
-
 def test_each_worker_writes_its_own_share(tmp_path):
-    cluster = {"worker": [free_address(), free_address()]}
+    cluster = {"worker": [processes.free_address() for _ in range(2)]}
     configs = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in (0, 1)]
     processes.finish(
         *(

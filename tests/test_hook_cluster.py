@@ -1,24 +1,18 @@
 """ProfilerHook with a parameter server on loopback."""
 
 import json
-import socket
 
 import pytest
 import tensorflow as tf
 
 from tests.capture.session.running import ones, products, profile_of, rows, strict_hook, variable
 from tests.models import session as models
+from tests.processes import free_address
 from tfhooks_profile import load_profiles
 from tfhooks_profile.capture.cluster import worker_name
 from tfhooks_profile.capture.session.run import role
 
 v1 = tf.compat.v1
-
-
-def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 @pytest.fixture(scope="module")
