@@ -29,7 +29,7 @@ def test_the_demos_count_follows_the_length_of_each_batch(demo, run):
     assert len(set(lengths)) > 1
     for profile, length in zip(profiles, lengths, strict=True):
         assert profile.complete
-        assert profile.macs == 3 * 32 * length * MACS_PER_CHARACTER
+        assert profile.macs == 3 * 16 * length * MACS_PER_CHARACTER
     assert f"{profiles[-1].flops:,}" in output
 
 

@@ -19,7 +19,7 @@ _CAPTURES = 5
 
 @click.command()
 @click.argument("log_dir")
-@click.option("--steps", type=click.IntRange(min=2), default=62, metavar="N", help="Default: 62.")
+@click.option("--steps", type=click.IntRange(min=2), default=42, metavar="N", help="Default: 42.")
 def demo(log_dir: str, steps: int) -> None:
     """Train a small text model under the profiler, and show the result."""
     try:

@@ -9,7 +9,7 @@ import tensorflow as tf
 _ALPHABET = 128
 _EMBEDDING = 32
 _UNITS = 128
-_BATCH = 32
+_BATCH = 16
 _LENGTHS = range(24, 161)
 _BUCKET_WIDTH = 16
 
