@@ -155,3 +155,11 @@ def test_a_file_that_is_no_model_is_refused_with_its_cause(cli, saved, tmp_path)
 def test_a_wrong_shape_or_signature_is_refused_with_the_right_one(cli, saved):
     assert cli("model", saved / "mlp.keras", "--input-shape", "1,7").refused("(None, 6)")
     assert cli("model", saved / "exported", "--signature", "x").refused("serving_default")
+
+
+def test_a_shape_that_a_layer_rejects_is_refused_with_the_cause_and_no_stack(cli, tmp_path):
+    layers = [keras.Input((None, None, 3)), keras.layers.Conv2D(4, 3)]
+    keras.Sequential(layers).save(path := tmp_path / "cnn.keras")
+    result = cli("model", path, "--input-shape", "1,1,1,3")
+    assert result.refused(path, "Negative dimension")
+    assert ".py" not in result.err.splitlines()[-1]

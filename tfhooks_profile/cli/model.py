@@ -14,6 +14,12 @@ from tfhooks_profile.cli.show import View
 from tfhooks_profile.cli.startup import start_tensorflow
 
 _CAUSE_CHARACTERS = 400
+_COLOUR = re.compile(r"\x1b\[\d+m")
+_STACK = re.compile(
+    r'in user code:|\(most recent call last\):|^ *File ".*", line \d+.*\n( {4,}(?!File ")\S.*\n)?',
+    re.MULTILINE,
+)
+"""TensorFlow puts a stack in its message, ahead of the cause."""
 
 
 @click.command()
@@ -78,6 +84,6 @@ def _blamed_on(subject: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())
+        text = " ".join(_STACK.sub("", _COLOUR.sub("", str(error))).split())
         cause = text[:_CAUSE_CHARACTERS] + "..." * (len(text) > _CAUSE_CHARACTERS)
         raise BadInput(f"{subject}: {cause or type(error).__name__}") from error
