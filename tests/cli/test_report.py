@@ -216,3 +216,12 @@ def test_reading_imports_no_tensorflow_and_survives_an_ascii_pipe(store, monkeyp
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "21,002" in result.stdout
     assert "tensorflow" not in result.stderr
+
+
+def test_parameters_that_are_unknown_are_not_shown_as_0(cli, store):
+    known, unknown = store(net(), run="known"), store(net(layers=()), run="unknown")
+    assert cli("report", unknown, *JSON).json["parameters"] is None
+    assert "Parameters" not in cli("report", unknown).out
+    by_op = cli("report", known, "--by", "op", *JSON).json
+    assert (by_op["parameters"], by_op["rows"][0]["parameters"]) == (71, None)
+    assert "Total 21,000 21,000 +0 - " in " ".join(cli("diff", known, unknown).out.split())

@@ -37,8 +37,9 @@ class Change:
         return None if before is None or after is None else after - before
 
     @property
-    def parameters(self) -> int:
-        return (self.after or Totals()).parameters - (self.before or Totals()).parameters
+    def parameters(self) -> int | None:
+        before, after = (side.parameters if side else 0 for side in (self.before, self.after))
+        return None if before is None or after is None else after - before
 
     @property
     def differs(self) -> bool:

@@ -180,7 +180,7 @@ def _flat_groups(ops: Sequence[Op], gaps: Gaps, query: Query) -> Iterator[tuple[
     return ((name, kind, totals_of(held, gaps)) for (name, kind), held in groups.items())
 
 
-def _idle(whole: Totals, parameters: int) -> Totals:
+def _idle(whole: Totals, parameters: int | None) -> Totals:
     return Totals(
         seconds=None if whole.seconds is None else 0.0,
         input_bytes=None if whole.bytes is None else 0,

@@ -219,6 +219,6 @@ def _change_cells(label: str, change: Change) -> list[str]:
         label,
         *(units.count(side.flops, side.lower_bound) if side else units.MISSING for side in sides),
         growth if change.exact else f"{growth} ?",
-        f"{change.parameters:+,}",
+        units.MISSING if change.parameters is None else f"{change.parameters:+,}",
         units.MISSING if change.seconds is None else " -> ".join(seconds),
     ]

@@ -24,7 +24,8 @@ class Totals:
     output_bytes: int | None = None
     allocated_bytes: int | None = None
     executions: int = 0
-    parameters: int = 0
+    parameters: int | None = None
+    """Known only for the layers of a profile that lists them."""
     estimated: bool = False
     """Some of the FLOPs are a typical cost rather than a count."""
     lower_bound: bool = False
@@ -129,7 +130,7 @@ def add_totals(parts: Sequence[Totals]) -> Totals:
         output_bytes=known_sum(part.output_bytes for part in parts),
         allocated_bytes=known_sum(part.allocated_bytes for part in parts),
         executions=sum(part.executions for part in parts),
-        parameters=sum(part.parameters for part in parts),
+        parameters=known_sum(part.parameters for part in parts),
         estimated=any(part.estimated for part in parts),
         lower_bound=any(part.lower_bound for part in parts),
     )
@@ -146,7 +147,8 @@ def layer_tree(profile: Profile, ops: Iterable[Op] | None = None) -> LayerNode:
     nodes: dict[str, LayerNode] = {}
     for path in sorted(children, key=len, reverse=True):
         layer = layers.get(path)
-        own = replace(totals_of(held[path], gaps), parameters=layer.parameters if layer else 0)
+        parameters = layer.parameters if layer else 0 if layers else None
+        own = replace(totals_of(held[path], gaps), parameters=parameters)
         inner = tuple(nodes[child] for child in children[path])
         nodes[path] = LayerNode(
             name=path.rpartition("/")[2],

@@ -68,7 +68,7 @@ def capture_document(
         "loops": _loops(profile, sums),
         "roofline": _roofline(profile, gaps),
         "uncounted": _uncounted(profile),
-        "tree": _tree(root, gaps, knows_parameters=bool(profile.layers)),
+        "tree": _tree(root, gaps),
     }
 
 
@@ -187,7 +187,7 @@ def _uncounted(profile: Profile) -> list[Json]:
     ]
 
 
-def _tree(root: LayerNode, gaps: Gaps, *, knows_parameters: bool) -> Json:
+def _tree(root: LayerNode, gaps: Gaps) -> Json:
     """Layers, each after its parent, and then the ops of each layer in turn."""
     nodes = list(root.walk())
     parents = {child.path: index for index, node in enumerate(nodes) for child in node.children}
@@ -198,22 +198,22 @@ def _tree(root: LayerNode, gaps: Gaps, *, knows_parameters: bool) -> Json:
             "kind": node.kind,
             "parent": parents.get(node.path),
             "op_count": len(node.ops),
-            "self": _columns(node.own, knows_parameters),
-            "total": _columns(node.total, knows_parameters),
+            "self": _columns(node.own),
+            "total": _columns(node.total),
         }
         for node in nodes
     ]
     return {"layers": layers, "ops": _ops([op for node in nodes for op in node.ops], gaps)}
 
 
-def _columns(totals: Totals, knows_parameters: bool) -> Json:
+def _columns(totals: Totals) -> Json:
     return {
         "forward": exact(totals.forward_flops),
         "backward": exact(totals.backward_flops),
         "flops": exact(totals.flops),
         "seconds": totals.seconds,
         "bytes": totals.output_bytes,
-        "parameters": totals.parameters if knows_parameters else None,
+        "parameters": totals.parameters,
         "lower_bound": totals.lower_bound,
         "estimated": totals.estimated,
     }
