@@ -130,6 +130,19 @@ def test_an_op_that_works_in_place_leaves_the_input_alone():
     assert x.numpy().tolist() == [0, 0, 0]
 
 
+def test_shapes_alone_settle_the_gradient_of_stacked_rnns(keras):
+    model = models.lstm(keras)
+
+    @tf.function(input_signature=[tf.TensorSpec((None, None, 40))])
+    def gradients(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(x))
+        return loss, tape.gradient(loss, model.trainable_weights)
+
+    profile = count_flops(gradients, tf.TensorSpec((1, 7, 40)))
+    assert (products(profile), profile.uncounted) == (7 * models.LSTM_STEP_PER_T, ())
+
+
 def test_an_unknown_axis_that_matters_is_named():
     model = default_keras.Sequential(
         [default_keras.Input((None, 4), name="words"), default_keras.layers.LSTM(2)]

@@ -51,7 +51,7 @@ class ReadAhead:
     @classmethod
     def begin(cls, handle: Any, kernel: Kernel) -> "ReadAhead":
         # The datasets that give a batch back exist only on the CPU.
-        if "/job:localhost/" not in handle.device or "CPU" not in handle.device:
+        if "CPU" not in handle.device:
             raise Unknowable
         spec = {name: kernel.eager_attrs[name] for name in ("output_types", "output_shapes")}
         with tf.device(handle.device):

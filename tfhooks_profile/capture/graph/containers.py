@@ -28,6 +28,8 @@ class Items:
     """One version of a TensorList."""
 
     length: int
+    declared: Value
+    """The element shape that it was made with, in which sizes may be -1."""
     element: Shape | None = None
     """The shape of an item that was never written."""
     history: _History = field(default_factory=_History)
@@ -50,7 +52,7 @@ class Items:
             history = _History({position: [write] for position, write in kept if write})
         history.newest = self.version + 1
         history.writes.setdefault(index, []).append((history.newest, item))
-        return Items(length, self.element, history, history.newest, self.stale)
+        return Items(length, self.declared, self.element, history, history.newest, self.stale)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,17 +100,17 @@ def _declared(element_shape: Value, evaluator: Evaluator) -> Shape | None:
 
 
 def _empty(kernel: Kernel, inputs: Sequence[Value], _: Evaluator) -> list[Value]:
-    return _holding(Items(0), kernel, inputs)
+    return _holding(Items(0, inputs[0]), kernel, inputs)
 
 
 def _reserve(kernel: Kernel, inputs: Sequence[Value], evaluator: Evaluator) -> list[Value]:
-    items = Items(int(evaluator.array(inputs[1])), _declared(inputs[0], evaluator))
+    items = Items(int(evaluator.array(inputs[1])), inputs[0], _declared(inputs[0], evaluator))
     return _holding(items, kernel, inputs)
 
 
 def _from_tensor(kernel: Kernel, inputs: Sequence[Value], _: Evaluator) -> list[Value] | None:
     shape = inputs[0].tensor.shape
-    return _holding(Items(shape[0], shape[1:]), kernel, inputs) if shape else None
+    return _holding(Items(shape[0], inputs[1], shape[1:]), kernel, inputs) if shape else None
 
 
 def _push(kernel: Kernel, inputs: Sequence[Value], _: Evaluator) -> list[Value]:
@@ -123,7 +125,9 @@ def _pop(kernel: Kernel, inputs: Sequence[Value], _: Evaluator) -> list[Value] |
     if last < 0 or (found is None and shape is None):
         return None
     rest, item = lazy_outputs(kernel, [VARIANT, Tensor(kernel.dtypes[1], shape)], inputs)
-    rest.content = Items(last, items.element, items.history, items.version, items.stale)
+    rest.content = Items(
+        last, items.declared, items.element, items.history, items.version, items.stale
+    )
     return [rest, found[1] if found and found[0] > items.stale else item]
 
 
@@ -163,6 +167,11 @@ def _length(_: Kernel, inputs: Sequence[Value], __: Evaluator) -> list[Value]:
     return [constant(inputs[0].content.length, "int32")]
 
 
+def _element_shape(kernel: Kernel, inputs: Sequence[Value], _: Evaluator) -> list[Value] | None:
+    declared: Value = inputs[0].content.declared
+    return [declared] if declared.tensor.dtype == kernel.dtypes[0] else None
+
+
 def _like(kernel: Kernel, inputs: Sequence[Value], _: Evaluator) -> list[Value]:
     """Zeros like a list, or a sum of lists: the gradients of a TensorArray."""
     items = inputs[0].content
@@ -194,6 +203,7 @@ RULES: dict[str, tuple[Rule, type | None]] = {
     "TensorListGather": (_stack, Items),
     "TensorListResize": (_resize, Items),
     "TensorListLength": (_length, Items),
+    "TensorListElementShape": (_element_shape, Items),
     "ZerosLike": (_like, Items),
     "AddN": (_like, Items),
     "OptionalFromValue": (_wrap, None),

@@ -49,11 +49,12 @@ class Sightings:
 
     def contradicted(self, root: Site) -> list[Site]:
         """The loop bodies and branches that the real step ran another number of times."""
+        decided = (tally for site in root.below() for tally in site.tallies if not tally.gap)
         return [
             site
-            for site in root.below()
-            if self._one_step
-            and site.prefix.endswith(names.BOUNDARY)
+            for tally in (decided if self._one_step else ())
+            for role, site in tally.children.items()
+            if role
             and not (site.compiled or site.program.only_checks)
             and self.passes(site) not in (0, site.passes)
         ]
