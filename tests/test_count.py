@@ -1,7 +1,12 @@
+import dataclasses
+
 import keras as default_keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import (
+    convert_variables_to_constants_v2 as freeze,
+)
 
 from tests.models import keras as models
 from tests.models.keras import SMALL_FORWARD, products, small
@@ -141,6 +146,35 @@ def test_shapes_alone_settle_the_gradient_of_stacked_rnns(keras):
 
     profile = count_flops(gradients, tf.TensorSpec((1, 7, 40)))
     assert (products(profile), profile.uncounted) == (7 * models.LSTM_STEP_PER_T, ())
+
+
+def test_results_inside_an_object_are_alive():
+    @dataclasses.dataclass
+    class Output:
+        logits: tf.Tensor
+
+    assert count_flops(lambda x: {"out": Output(x @ x)}, tf.ones((4, 4))).flops == 2 * 4**3
+
+
+def test_an_array_takes_the_dtype_that_a_signature_declares():
+    function = tf.function(tf.tanh, input_signature=[tf.TensorSpec([None])])
+    assert count_flops(function, np.ones(5, "float64")).flops == 5
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.cond(x[0, 0] > 0, lambda: x @ x, lambda: x @ x @ x),
+        lambda x: tf.while_loop(lambda i, _: i < 1, lambda i, x: (i + 1, x @ x), (0, x))[1],
+    ],
+    ids=["branch", "loop"],
+)
+def test_a_frozen_function_is_exact_or_says_how_to_make_it_so(function):
+    x = tf.ones((2, 2))
+    concrete = tf.function(lambda x: function(x @ x)).get_concrete_function(x)
+    kept, lowered = (count_flops(freeze(concrete, lower), x) for lower in (False, True))
+    assert (products(kept), kept.uncounted, products(lowered)) == (32, (), 16)
+    assert ["lower_control_flow=False" in gap.reason for gap in lowered.uncounted] == [True]
 
 
 def test_an_unknown_axis_that_matters_is_named():

@@ -26,6 +26,7 @@ def train_with_a_loop(strategy, log_dir, save_steps):
         step = profiler.wrap(tf.function(lambda: strategy.run(replica_step, next(iterator))))
         for _ in range(8):
             step()
+    return replica_step
 
 
 def train_mirrored(log_dir):
@@ -42,18 +43,20 @@ def train_mirrored(log_dir):
         assert all(
             (a == b).all() for a, b in zip(model.get_weights(), twin.get_weights(), strict=True)
         )
-    train_with_a_loop(strategy, f"{log_dir}/loop", 100)
+    replica_step = train_with_a_loop(strategy, f"{log_dir}/loop", 100)
+    with Profiler(f"{log_dir}/inside") as profiler:
+        strategy.run(profiler.wrap(tf.function(replica_step)), next(iter(small_data())))
 
 
 def test_mirrored_replicas_add_up(tmp_path):
-    processes.run(train_mirrored, tmp_path)
+    assert "wrap the function that calls strategy.run" in processes.run(train_mirrored, tmp_path)
     profiles = load_profiles(tmp_path / "fit1")
     assert [products(profile) / SMALL_STEP for profile in profiles] == [8, 8, 3, 8, 8, 8, 3]
     assert all(profile.complete for profile in load_profiles(tmp_path))
     assert {(op.device, op.layer) for op in profiles[0].ops if op.category == "matmul"} == {
         (device, layer) for device in ("CPU:0", "CPU:1") for layer in ("small/hidden", "small/out")
     }
-    assert [products(p) / SMALL_STEP for p in load_profiles(tmp_path / "fit2")] == [3, 8, 3]
+    assert [products(p) / SMALL_STEP for p in load_profiles(tmp_path / "fit2")] == [8, 8, 8]
     assert [products(p) / SMALL_STEP for p in load_profiles(tmp_path / "loop")] == [8]
 
 

@@ -52,18 +52,23 @@ def test_a_function_under_an_eager_tape_counts_with_its_gradient(tmp_path):
 
 
 def test_a_step_that_reads_its_own_iterator_gets_every_batch_once(tmp_path):
-    sizes = [3, 1, 4, 2, 5, 6]
-    iterator = iter(tf.data.Dataset.from_tensor_slices(sizes).map(lambda n: tf.ones((n, 2))))
+    iterator = iter(tf.data.Dataset.from_tensor_slices([3, 1, 4]).map(lambda n: tf.ones((n, 2))))
+    step = tf.function(lambda: next(iterator) @ tf.eye(2))
+    seen = [(products(p), len(rows)) for p, rows in profile_calls(step, tmp_path, [], [])]
+    assert seen == [(8 * 1, 1), (8 * 4, 4)]
+
+
+def test_a_read_after_a_write_is_left_to_the_step(tmp_path):
+    written = tf.Variable(0)
+    iterator = iter(tf.data.Dataset.range(1, 9).map(lambda n: tf.ones((n, 2))))
 
     @tf.function
     def step():
-        rows = 0
-        for _ in tf.range(2):
-            rows = 10 * rows + tf.shape(tf.tanh(next(iterator) @ tf.eye(2)))[0]
-        return rows
+        written.assign_add(1)
+        return next(iterator) @ tf.eye(2)
 
-    seen = [(products(p), int(rows)) for p, rows in profile_calls(step, tmp_path, [], [])]
-    assert seen == [(8 * (4 + 2), 42), (8 * (5 + 6), 56)]
+    seen = profile_calls(step, tmp_path, [], [])
+    assert [(profile.complete, len(rows)) for profile, rows in seen] == [(False, 2), (False, 3)]
 
 
 def test_a_read_that_may_not_happen_is_left_to_the_step(tmp_path):
@@ -116,6 +121,42 @@ def test_retracing_is_counted(tmp_path):
     step = tf.function(lambda times: X * times)
     seen = profile_calls(step, tmp_path, [1], [2], [2])
     assert [profile.retraces for profile, _ in seen] == [0, 1, 0]
+
+
+def test_a_wrapped_method_keeps_its_signature_and_finds_its_model(tmp_path):
+    with Profiler(tmp_path, raise_errors=True) as profiler:
+
+        class Trainer:
+            def __init__(self):
+                self.model, self.optimizer = small(keras), keras.optimizers.SGD()
+
+            @profiler.wrap
+            @tf.function(input_signature=[tf.TensorSpec((None, 6))])
+            def step(self, x):
+                weights = self.model.trainable_weights
+                self.optimizer.apply_gradients(zip(weights, weights, strict=True))
+                return self.model(x)
+
+        trainer = Trainer()
+        trainer.optimizer.iterations.assign(1000)
+        for _ in range(2):
+            trainer.step(X)
+        assert trainer.step.get_concrete_function().inputs[0].shape.as_list() == [None, 6]
+    (profile,) = load_profiles(tmp_path)
+    assert (profile.step, sum(layer.parameters for layer in profile.layers)) == (1002, 35 + 18)
+
+
+def test_cumulative_flops_count_steps_and_not_updates(tmp_path):
+    once = own_step(small(keras))
+    ((profile, _),) = profile_calls(lambda: [once(X, Y) for _ in range(3)], tmp_path, [])
+    (events,) = tmp_path.rglob("events.out.*")
+    values = [
+        value.simple_value
+        for event in tf.compat.v1.train.summary_iterator(str(events))
+        for value in event.summary.value
+        if "cumulative" in value.tag
+    ]
+    assert (profile.step, values) == (6, [2 * profile.flops])
 
 
 def test_only_a_function_can_be_wrapped(tmp_path):

@@ -7,7 +7,6 @@ import tensorflow as tf
 from tests.models import keras as models
 from tests.models.keras import SMALL_FORWARD, SMALL_STEP, fit, products, small, small_data
 from tfhooks_profile import ProfilerCallback, load_profiles
-from tfhooks_profile.capture.graph import batches
 
 keras = models.every_keras
 
@@ -73,26 +72,14 @@ def test_loop_iterations_stay_exact_under_xla(keras, tmp_path):
     assert [loop.iterations for loop in profile.loops] == [5, 5]
 
 
-def test_an_execution_of_many_steps_counts_its_last(keras, tmp_path):
-    lengths = [2, 3, 4, 5, 6, 7, 8, 9]
+def test_an_execution_of_many_steps_counts_its_first(keras, tmp_path):
     model = recurrent(keras, steps_per_execution=3)
-    profiles = fit(model, models.sequences(lengths, WIDTH), tmp_path)
+    profiles = fit(model, models.sequences(range(2, 10), WIDTH), tmp_path)
     assert [(p.step, products(p), p.steps_per_execution) for p in profiles] == [
-        (6, recurrent_step(7), 3),
-        (8, recurrent_step(9), 2),
+        (6, recurrent_step(5), 3),
+        (8, recurrent_step(8), 2),
     ]
-    assert [loop.iterations for loop in profiles[0].loops] == [7, 7]
-
-
-def test_reading_ahead_stops_at_its_limit_and_loses_no_batch(keras, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "MAX_BYTES", 0)
-    model = recurrent(keras, steps_per_execution=3)
-    profiles = fit(model, models.sequences(range(2, 11), WIDTH), tmp_path)
-    assert [(p.step, products(p)) for p in profiles] == [
-        (4, recurrent_step(5)),
-        (7, recurrent_step(8)),
-    ]
-    assert model.optimizer.iterations.numpy() == 9
+    assert [loop.iterations for loop in profiles[0].loops] == [5, 5]
 
 
 @pytest.mark.parametrize("run_eagerly", [False, True])
@@ -127,7 +114,7 @@ def test_loss_scaling_with_steps_per_execution_counts_the_first_step(keras, tmp_
     optimizer = keras.mixed_precision.LossScaleOptimizer(keras.optimizers.Adam())
     model.compile(optimizer, "mse", steps_per_execution=3)
     (profile,) = fit(model, small_data(24), tmp_path)
-    assert (profile.step, products(profile), profile.uncounted) == (4, 4 * SMALL_STEP, ())
+    assert (profile.step, products(profile), profile.uncounted) == (6, 4 * SMALL_STEP, ())
 
 
 def test_gradient_accumulation_counts_the_update_where_it_happens(keras, tmp_path):

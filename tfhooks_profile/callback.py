@@ -193,7 +193,7 @@ class ProfilerCallback:
         def once(*args: Any) -> Any:
             disarm()
             self._disarm = None
-            execution = execution_of(model, loop.steps_per_execution, args)
+            execution = execution_of(model, loop.steps_per_execution, loop.steps, args)
             return loop.run.capture(lambda: function(*args), execution, (model, function))
 
         attributes[key], self._disarm = once, disarm

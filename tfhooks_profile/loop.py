@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from time import perf_counter
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from tfhooks_profile.capture.surroundings import runs_here, strategy_in_use
 from tfhooks_profile.capture.watch import Execution
@@ -12,6 +12,7 @@ from tfhooks_profile.failures import Failures
 from tfhooks_profile.options import DEFAULT_MAX_TRACES, Options, checked_directory
 from tfhooks_profile.steps import StepRun
 from tfhooks_profile.support import strategy_obstacle
+from tfhooks_profile.wrapped import Wrapped
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -64,6 +65,11 @@ class Profiler:
         self._closed = True
         for run in self._runs:
             run.recorder.close()
+            if not run.recorder.steps:
+                self._failures.tell(
+                    "a wrapped step was never called by itself, so nothing was captured. "
+                    "With tf.distribute, wrap the function that calls strategy.run."
+                )
 
     def wrap(self, step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         """Takes a `tf.function`, an eager function or `train_on_batch`. Each call is one step."""
@@ -74,18 +80,17 @@ class Profiler:
         run = StepRun(self._log_dir, self._options, self._failures, "train", part=part)
         self._runs.append(run)
 
-        @functools.wraps(step, updated=())
-        def profiled(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            if self._closed or not self._is_a_real_call():
-                return step(*args, **kwargs)
-            if run.recorder.due() and self._is_local():
-                return run.capture(lambda: step(*args, **kwargs), Execution(), (step, args, kwargs))
-            started = perf_counter()
-            result = step(*args, **kwargs)
-            run.recorder.ran(perf_counter() - started)
-            return result
+        return cast(Callable[Arguments, Result], Wrapped(step, functools.partial(self._call, run)))
 
-        return profiled
+    def _call(self, run: StepRun, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self._closed or not self._is_a_real_call():
+            return step(*args, **kwargs)
+        if run.recorder.due() and self._is_local():
+            return run.capture(lambda: step(*args, **kwargs), Execution(), (step, args, kwargs))
+        started = perf_counter()
+        result = step(*args, **kwargs)
+        run.recorder.ran(perf_counter() - started)
+        return result
 
     def _is_a_real_call(self) -> bool:
         if runs_here():

@@ -129,5 +129,7 @@ class Observation:
     peak_bytes: int | None = None
     steps: int = 1
     """How many steps the trace spans. `work` is always that of one."""
+    updates: int = 1
+    """How far one step moves `step` on, as when a GAN updates its critic several times."""
     retraces: int = 0
     notes: tuple[str, ...] = ()

@@ -170,15 +170,16 @@ class Recorder:
             with self._failures.guard("write the trace and the graph", defer=True):
                 self._board.write_step(capture, name, other_files)
             cost = tracing_cost + perf_counter() - started
-            self._board.write_scalars(profile, self._accumulate(profile, steps_done), cost)
+            total = self._accumulate(profile, steps_done, observation.updates)
+            self._board.write_scalars(profile, total, cost)
         finally:
             self._schedule.charge(tracing_cost + perf_counter() - started)
 
-    def _accumulate(self, profile: Profile, steps_done: int) -> int:
+    def _accumulate(self, profile: Profile, steps_done: int, updates: int) -> int:
         """Takes each step since the previous capture to have cost what this one did."""
         steps = steps_done - self._steps_recorded
         if not self._steps_recorded and self._mode == "train":
-            steps = max(steps, profile.step)
+            steps = max(steps, profile.step // updates)
         self._steps_recorded = steps_done
         self._cumulative_flops += steps * profile.flops
         return self._cumulative_flops

@@ -56,13 +56,15 @@ class StepRun:
         if not _one_at_a_time.acquire(blocking=False):
             self._failures.tell("a step that another of our profilers is capturing is left to it.")
             result = step()
-            self.recorder.ran(perf_counter() - started, execution.steps)
+            self.recorder.ran(perf_counter() - started, execution.expected_steps)
             return result
         try:
+            updates_before = 0
             with self._failures.guard("look at the model"):
                 if self._around is None:
                     self._around = survey(*owners)
                     self._traces = self._around.traces()
+                updates_before = keras_model.optimizer_steps(self._around.optimizers) or 0
             watch = Watch(self._memory, execution, self._guard_in_step)
             with watch.around_step():
                 result = step()
@@ -70,25 +72,28 @@ class StepRun:
             _one_at_a_time.release()
         observe = None
         with self._failures.guard("finish a capture"):
-            observe = self._observer(watch)
+            observe = self._observer(watch, execution.expected_steps, updates_before)
         if observe is None:
-            self.recorder.abandon(perf_counter() - started, execution.steps)
+            self.recorder.abandon(perf_counter() - started, execution.expected_steps)
         else:
-            self.recorder.record(observe, perf_counter() - started, watch.steps())
+            self.recorder.record(observe, perf_counter() - started, execution.expected_steps)
         return result
 
     def _guard_in_step(self, doing: str) -> Any:
         return self._failures.guard(doing, defer=True)
 
-    def _observer(self, watch: Watch) -> Callable[[], Observation]:
+    def _observer(
+        self, watch: Watch, expected: int, updates_before: int
+    ) -> Callable[[], Observation]:
         """Reads what the next step would change, and leaves the rest for later."""
         around = self._around or Surroundings()
         if self._models is None:
             self._models = keras_model.describe_layers(around.layers)
         statistics.install()
         steps_done = keras_model.optimizer_steps(around.optimizers)
+        updates = steps_done or 0
         if steps_done is None:
-            steps_done = self.steps_done + watch.steps() if self._mode == "train" else 0
+            steps_done = self.steps_done + expected if self._mode == "train" else 0
         models, traces = self._models, around.traces()
         retraces, self._traces = traces - self._traces, traces
         peak_bytes = devices.peak_bytes()
@@ -98,17 +103,18 @@ class StepRun:
             if watch.xspace:
                 with self._failures.guard("read the trace", defer=True):
                     trace = read_trace(watch.xspace)
-            work, later_steps = watch.work(trace)
+            work, steps = watch.work(trace)
             for note in watch.notes:
                 self._failures.tell(note)
             return Observation(
-                step=max(steps_done - later_steps, 0) if self._mode == "train" else steps_done,
+                step=steps_done,
                 work=work,
                 trace=trace,
                 models=models,
                 optimizers=keras_model.optimizer_scopes(around.optimizers),
                 peak_bytes=peak_bytes,
-                steps=watch.steps(),
+                steps=steps,
+                updates=max((updates - updates_before) // steps, 1),
                 retraces=retraces,
                 notes=tuple(watch.notes),
             )

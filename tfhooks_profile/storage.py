@@ -96,7 +96,7 @@ def load(path: str) -> Profile:
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
         raise ProfileError(
-            f"{path}: has format {version}, newer than {VERSION}; upgrade tfhooks_profile to read it"
+            f"{path}: has format {version}, newer than {VERSION}; upgrade tfhooks_profile"
         )
     try:
         if version != VERSION:

@@ -130,3 +130,14 @@ def test_without_keras_the_layers_are_the_name_scopes(tmp_path):
     ((profile, _),) = models.profile_calls(step, tmp_path, [tf.ones((1, 3))])
     assert by_layer(profile, "backward") == {"encoder/first": 18, "encoder/second": 36}
     assert sum(op.flops for op in profile.ops if op.phase == "optimizer") == 2 * 2 * 9
+
+
+def test_two_models_of_one_name_stay_apart(keras):
+    if not models.is_keras_3(keras):
+        pytest.skip("Keras 2 gives both the same name scope")
+    pair = [
+        keras.Sequential([keras.Input((5,)), keras.layers.Dense(units, name="fc")], name="net")
+        for units in (2, 7)
+    ]
+    profile = count_flops(lambda x: [model(x) for model in pair], tf.ones((1, 5)))
+    assert by_layer(profile, "forward") == {"net/fc": 20, "net_1/fc": 70}

@@ -95,7 +95,9 @@ class Analyser:
         if self._raise_errors and isinstance(failure, flops.FormulaError):
             raise failure
         message = f"FLOPs are a lower bound: {node.op_type} is not counted ({failure.reason})."
-        if isinstance(failure, flops.NoFormula):
+        if node.op_type == "ReduceDataset":
+            message += " Loop over the dataset outside the tf.function, and wrap one step."
+        elif isinstance(failure, flops.NoFormula):
             message += f" To count it:\n{flops.suggestion(node.op_type)}"
         self._tell(message)
 

@@ -42,15 +42,19 @@ class _Placed:
         return dict(found)
 
 
-def _place(layer: ModelLayer, parent: str) -> _Placed:
-    path = f"{parent}/{layer.name}" if parent else layer.name
-    return _Placed(layer, path, [_place(child, path) for child in layer.children])
+def _place(layers: Sequence[ModelLayer], parent: str = "") -> list[_Placed]:
+    """Two models may have one name, as a teacher and its student do."""
+    placed: dict[str, _Placed] = {}
+    for layer in layers:
+        path = names.unique(f"{parent}/{layer.name}" if parent else layer.name, placed)
+        placed[path] = _Placed(layer, path, _place(layer.children, path))
+    return list(placed.values())
 
 
 class KerasLayers:
     def __init__(self, models: Sequence[ModelLayer]) -> None:
         self._top = _Placed(ModelLayer(name="", kind="", variables={}), "")
-        self._top.children = [_place(model, "") for model in models]
+        self._top.children = _place(models)
 
     def rows(self) -> tuple[Layer, ...]:
         """A weight that layers share counts for the first of them."""

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +72,7 @@ class Matcher:
         return covered[0], covered
 
     def _fused(self, index: int, label: Label) -> tuple[int, ...]:
-        """A fused kernel has the name of its last op. Returns the product, then the ops after it."""
+        """A fused kernel has the name of its last op. Returns the product, then the rest."""
         nodes = self._work.nodes
         if not _FUSED_PRODUCT.match(label.op_type):
             return (index,)
@@ -89,11 +90,10 @@ class Matcher:
         return (index,)
 
     def _in_sequence(self, indices: Sequence[int]) -> bool:
-        """Whether each is in a call that waits for the one before, so that order tells them apart."""
+        """Whether each is in a call that waits for the one before, so order tells them apart."""
         calls = [_call_of(self._work.nodes[index].runtime_name) for index in indices]
         return all(
-            first and first in self._awaited.get(second, ())
-            for first, second in zip(calls, calls[1:], strict=False)
+            first and first in self._awaited.get(second, ()) for first, second in pairwise(calls)
         )
 
     @cached_property

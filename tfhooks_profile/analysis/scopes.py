@@ -34,7 +34,7 @@ def is_gradient(scope: Scope, op_names: Container[str]) -> bool:
 def forward_scope(scope: Scope, known: Container[Scope]) -> Scope:
     """The deepest of the `known` scopes that a gradient's scope names.
 
-    What follows a `gradients` scope repeats the forward scope in a loop, and continues it in a call.
+    After `gradients`, a loop repeats the forward scope, and a call continues it.
     """
     found: Scope = ()
     for chunk in _chunks(scope):

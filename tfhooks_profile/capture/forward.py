@@ -12,7 +12,7 @@ from tfhooks_profile.capture.graph.call import Call
 from tfhooks_profile.capture.graph.counter import Counter
 from tfhooks_profile.capture.graph.kernel import partial_shape
 from tfhooks_profile.capture.graph.shapes import whole
-from tfhooks_profile.capture.signatures import caller, default_inputs
+from tfhooks_profile.capture.signatures import caller, declared_dtypes, default_inputs
 from tfhooks_profile.capture.surroundings import survey
 from tfhooks_profile.observation import Observation, Tensor
 
@@ -31,7 +31,8 @@ def observe_forward(target: Any, inputs: Sequence[Any]) -> tuple[Observation, li
         function = caller(target, inputs)
         if not inputs:
             inputs, notes = default_inputs(target)
-        leaves = [_as_tensorflow(leaf) for leaf in tf.nest.flatten(inputs)]
+        flat = tf.nest.flatten(inputs)
+        leaves = list(map(_as_tensorflow, flat, declared_dtypes(target, len(flat))))
         concrete = _trace(function, inputs, leaves)
         parts = tf.nest.flatten(
             [leaf for leaf in leaves if _is_input(leaf)], expand_composites=True
@@ -59,15 +60,27 @@ def _trace(function: Callable[..., Any], inputs: Sequence[Any], leaves: list[Any
         tensors = iter(given)
         filled = [next(tensors) if _is_input(leaf) else leaf for leaf in leaves]
         results = function(*tf.nest.pack_sequence_as(inputs, filled))
-        return [result for result in tf.nest.flatten(results) if tf.is_tensor(result)]
+        return list(tf.autograph.experimental.do_not_convert(_tensors_in)(results))
 
     specs = [_bare_spec(leaf) for leaf in leaves if _is_input(leaf)]
     return tf.function(forward).get_concrete_function(*specs)
 
 
-def _as_tensorflow(leaf: Any) -> Any:
+def _tensors_in(result: Any, depth: int = 4) -> list[Any]:
+    """Also those in a dataclass or a distribution: what is not found here counts as dead work."""
+    found = []
+    for leaf in tf.nest.flatten(result):
+        if tf.is_tensor(leaf):
+            found += [] if isinstance(leaf, tf.Variable) else [leaf]
+        elif depth and not callable(leaf):
+            fields = [*getattr(leaf, "__dict__", ()), *getattr(type(leaf), "__slots__", ())]
+            found += _tensors_in([getattr(leaf, name, None) for name in fields], depth - 1)
+    return found
+
+
+def _as_tensorflow(leaf: Any, dtype: Any) -> Any:
     if isinstance(leaf, np.ndarray | np.generic):
-        return tf.constant(leaf)
+        return tf.constant(leaf, dtype)
     if keras_model.is_a(leaf, "KerasTensor"):
         return tf.TensorSpec(leaf.shape, leaf.dtype, leaf.name)
     return leaf

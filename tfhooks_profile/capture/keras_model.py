@@ -101,7 +101,7 @@ def function_slot(model: Any, name: str) -> tuple[dict[str, Any], str]:
     return (name == "test_function" and private.test_runner_slot(model)) or (vars(model), name)
 
 
-def execution_of(model: Any, steps: int, arguments: Sequence[Any]) -> Execution:
+def execution_of(model: Any, steps: int, expected: int, arguments: Sequence[Any]) -> Execution:
     """Describes a call of the model's train, test or predict function."""
     if steps == 1:
         return Execution()
@@ -110,8 +110,10 @@ def execution_of(model: Any, steps: int, arguments: Sequence[Any]) -> Execution:
         batches = arguments[0]
         last = tf.nest.flatten(batches[-1], expand_composites=True) if len(batches) > 1 else []
         return Execution(
-            len(batches), {private.tensor_id(each) for each in last if tf.is_tensor(each)}
+            len(batches),
+            len(batches),
+            {private.tensor_id(each) for each in last if tf.is_tensor(each)},
         )
     variable = private.steps_variable(model)
     handles = [] if variable is None else private.variable_handles(variable)
-    return Execution(steps, settings={private.tensor_id(handle) for handle in handles})
+    return Execution(steps, expected, settings={private.tensor_id(handle) for handle in handles})

@@ -92,6 +92,13 @@ def runtime_function(concrete_function: Any) -> Any:
     return concrete_function._inference_function
 
 
+def function_owner(function: Any) -> list[Any]:
+    """The object that a tf.function is a method of, if it is one."""
+    wrapped = getattr(function.python_function, "__original_wrapped__", None)
+    target = getattr(getattr(wrapped, "__self__", None), "weakrefself_target__", None)
+    return [] if target is None else [target()]
+
+
 def variable_handles(variable: Any) -> list[Any]:
     """The handles of a Keras or TensorFlow variable, one for each replica or shard."""
     for wrapped in ("_value", "_variable"):

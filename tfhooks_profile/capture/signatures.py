@@ -47,6 +47,17 @@ def default_inputs(target: Any) -> tuple[Sequence[Any], tuple[str, ...]]:
     return specs, (f"Counted at batch size {batch}, from the declared input shapes.",)
 
 
+def declared_dtypes(target: Any, count: int) -> list[Any]:
+    """What each of `count` inputs must be, or None: NumPy makes float64 unless told otherwise."""
+    try:
+        specs = [] if keras_model.is_layer(target) else tf.nest.flatten(_declared(target))
+    except ValueError:
+        specs = []
+    return (
+        [getattr(spec, "dtype", None) for spec in specs] if len(specs) == count else [None] * count
+    )
+
+
 def _declared(target: Any) -> Sequence[Any]:
     if keras_model.is_layer(target):
         if declared := _keras_inputs(target):
@@ -112,6 +123,8 @@ def _by_keyword(signature: Any) -> Callable[..., Any]:
             return signature(*args)
         if len(args) == 1 and isinstance(args[0], dict):
             return signature(**args[0])
+        if len(args) == 1 and isinstance(args[0], list | tuple):
+            args = tuple(args[0])
         if len(args) != len(names):
             raise ValueError(f"The model takes the inputs {names}, but got {len(args)}.")
         return signature(**dict(zip(names, args, strict=True)))

@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfhooks_profile.capture import keras_model
+from tfhooks_profile.capture import keras_model, private
 
-_DEPTH = 5
+_DEPTH = 6
 _WIDTH = 200
 _MOST_OBJECTS = 5000
 _FRAMEWORKS = ("tensorflow", "numpy", "tfhooks_profile")
@@ -61,7 +61,7 @@ def _visit(thing: Any, found: Surroundings) -> Iterable[Any]:
         found.optimizers.append(thing)
     elif issubclass(kind, tf.types.experimental.GenericFunction):
         found.functions.append(thing)
-        return [thing.python_function]
+        return [thing.python_function, *private.function_owner(thing)]
     elif kind is types.FunctionType:
         return _referred_to(thing)
     elif kind is types.MethodType:

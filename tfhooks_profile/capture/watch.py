@@ -34,6 +34,8 @@ class Execution:
     """What the framework knows of the call that is about to run."""
 
     steps: int = 1
+    """The most that it can run."""
+    expected_steps: int = 1
     last_batch: Collection[int] = ()
     """Ids of the last step's tensors, where the batches are arguments."""
     settings: Collection[int] = ()
@@ -73,7 +75,6 @@ class _Seen:
     """Among the eager ops."""
     counter: Counter
     finish: Callable[[Sightings | None], Count]
-    steps: int
 
 
 class Watch:
@@ -111,14 +112,8 @@ class Watch:
         finally:
             self._stop_tracing()
 
-    def steps(self) -> int:
-        """How many steps the execution ran."""
-        if self._eager.batches:
-            return self._eager.batches
-        return min((seen.steps for seen in self._calls), default=self._execution.steps)
-
     def work(self, trace: Trace | None) -> tuple[Work, int]:
-        """The work of one step, and how many of the execution's steps came after it."""
+        """The work of one step, and how many steps the execution ran."""
         calls = [seen for seen in self._calls if seen.position >= self._eager.step_start]
         # Two calls can give their loops the same names.
         alone = sum(seen.counter.function.has_control_flow for seen in self._calls) == 1
@@ -127,8 +122,9 @@ class Watch:
         work = self._memory.step([count.work for count in counts], self._eager.work())
         if self._gaps:
             work = replace(work, gaps=(*work.gaps, *self._gaps.values()))
-        whole = len(counts) == 1 and not self._eager.batches and not self._execution.last_batch
-        return work, max(self.steps() - counts[0].step, 0) if whole else 0
+        loops = [count.step_loop for count in counts if count.step_loop]
+        sighted = sightings.passes(loops[0]) if sightings and loops else 0
+        return work, self._eager.batches or sighted or self._execution.expected_steps
 
     def _on_op(
         self,
@@ -184,7 +180,7 @@ class Watch:
             framing = Framing(self._eager.add_call(call.arguments), execution.steps, last_batch)
             call.read_ahead(counter.function, execution.settings, as_the_steps_own)
             finish = counter.before(call, framing)
-        self._calls.append(_Seen(len(self._eager), counter, finish, call.steps(execution.steps)))
+        self._calls.append(_Seen(len(self._eager), counter, finish))
         if self._tracer and counter.executions > MAX_TRACED_EXECUTIONS:
             self._stop_tracing()
             self.notes.append(

@@ -1,13 +1,12 @@
-"""Shows us the batches that a function will read from its iterators, without losing one.
+"""Shows us the first batch that a function will read from an iterator, without losing it.
 
-They are read just before the call, and the call gets an iterator that gives them again. The
-function, its kernels and their random state stay the same.
+It is read just before the call, and the call gets an iterator that gives it again. The function,
+its kernels and their random state stay the same. Later batches are left alone: a pipeline may
+depend on what the step writes, and a bad record must not stop the steps before it.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import tensorflow as tf
@@ -15,9 +14,6 @@ import tensorflow as tf
 from tfhooks_profile.capture import private
 from tfhooks_profile.capture.graph.kernel import Kernel
 from tfhooks_profile.capture.graph.values import Unknowable
-
-MAX_BYTES = 256 * 2**20
-"""Reading ahead stops here, for an execution of many steps."""
 
 
 class InputError(BaseException):
@@ -38,82 +34,67 @@ def _as_written() -> bytes:
     return private.serialized_options(options)
 
 
-@dataclass
+@lru_cache(maxsize=16)
+def _reader(kernel: Kernel) -> Any:
+    """A map function that ignores its element and reads from the iterator that it is given."""
+
+    def read(_: Any, iterator: Any) -> Any:
+        return tf.raw_ops.IteratorGetNext(iterator=iterator, **_spec(kernel))
+
+    signature = tf.TensorSpec((), tf.int64), tf.TensorSpec((), tf.resource)
+    return tf.function(read, autograph=False).get_concrete_function(*signature)
+
+
+def _spec(kernel: Kernel) -> dict[str, Any]:
+    return {name: kernel.eager_attrs[name] for name in ("output_types", "output_shapes")}
+
+
 class ReadAhead:
-    """The batches taken from one iterator."""
-
-    handle: Any
-    spec: dict[str, Any]
-    substitute: Any
-    batches: list[Sequence[Any]] = field(default_factory=list)
-    ended: bool = False
-
-    @classmethod
-    def begin(cls, handle: Any, kernel: Kernel) -> "ReadAhead":
+    def __init__(self, handle: Any, kernel: Kernel) -> None:
         # The datasets that give a batch back exist only on the CPU.
         if "CPU" not in handle.device:
             raise Unknowable
-        spec = {name: kernel.eager_attrs[name] for name in ("output_types", "output_shapes")}
+        self._handle, self._kernel, self._spec = handle, kernel, _spec(kernel)
+        self.batch: Sequence[Any] | None = None
+        """None at the end of the data."""
         with tf.device(handle.device):
-            return cls(handle, spec, tf.raw_ops.AnonymousIteratorV3(**spec))
-
-    @property
-    def bytes(self) -> int:
-        """About what the newest batch holds."""
-        newest = self.batches[-1] if self.batches else ()
-        return sum(math.prod(private.eager_shape(part)) * part.dtype.size for part in newest)
+            self._substitute = tf.raw_ops.AnonymousIteratorV3(**self._spec)
 
     def read(self) -> None:
         try:
-            with tf.device(self.handle.device):
-                self.batches.append(tf.raw_ops.IteratorGetNext(iterator=self.handle, **self.spec))
+            with tf.device(self._handle.device):
+                self.batch = tf.raw_ops.IteratorGetNext(iterator=self._handle, **self._spec)
         except tf.errors.OutOfRangeError:
-            self.ended = True
+            pass
         except tf.errors.OpError as error:
             raise InputError(error) from None
 
     def give_back(self, *, and_the_rest: bool) -> Any:
-        """An iterator over the batches, which may go on to those still in the real iterator."""
-        if not self.batches:
-            return self.handle
-        shapes = self.spec["output_shapes"]
-        with tf.device(self.handle.device):
-            parts = [
-                tf.raw_ops.TensorDataset(components=batch, output_shapes=shapes)
-                for batch in self.batches
-            ]
-            if and_the_rest and not self.ended:
-                parts.append(self._rest())
-            dataset = tf.raw_ops.OptionsDataset(
-                input_dataset=self._joined(parts), serialized_options=_as_written(), **self.spec
+        """An iterator over the batch, which may go on to those still in the real iterator."""
+        if self.batch is None:
+            return self._handle
+        spec = self._spec
+        with tf.device(self._handle.device):
+            dataset = tf.raw_ops.TensorDataset(
+                components=self.batch, output_shapes=spec["output_shapes"]
             )
-            tf.raw_ops.MakeIterator(dataset=dataset, iterator=self.substitute)
-        return self.substitute
-
-    def _joined(self, parts: list[Any]) -> Any:
-        if len(parts) == 1:
-            return parts[0]
-        half = len(parts) // 2
-        return tf.raw_ops.ConcatenateDataset(
-            input_dataset=self._joined(parts[:half]),
-            another_dataset=self._joined(parts[half:]),
-            **self.spec,
-        )
+            if and_the_rest:
+                dataset = tf.raw_ops.ConcatenateDataset(
+                    input_dataset=dataset, another_dataset=self._rest(), **spec
+                )
+            dataset = tf.raw_ops.OptionsDataset(
+                input_dataset=dataset, serialized_options=_as_written(), **spec
+            )
+            tf.raw_ops.MakeIterator(dataset=dataset, iterator=self._substitute)
+        return self._substitute
 
     def _rest(self) -> Any:
-        def read(_: Any) -> Any:
-            return tf.raw_ops.IteratorGetNext(iterator=self.handle, **self.spec)
-
-        # The dataset names the function but does not own it.
-        self._reader = tf.function(read, autograph=False).get_concrete_function(
-            tf.TensorSpec((), tf.int64)
-        )
         counter = tf.raw_ops.RangeDataset(
             start=0, stop=2**62, step=1, output_types=[tf.int64], output_shapes=[()]
         )
         return tf.raw_ops.MapDataset(
             input_dataset=counter,
-            other_arguments=self._reader.captured_inputs,
-            f=self._reader,
-            **self.spec,
+            other_arguments=[self._handle],
+            f=_reader(self._kernel),
+            **self._spec,
         )

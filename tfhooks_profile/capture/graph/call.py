@@ -1,12 +1,12 @@
 """One call of a function: its arguments, the batches it will read, and the variables it sees."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfhooks_profile.capture import private
-from tfhooks_profile.capture.graph import batches, state
+from tfhooks_profile.capture.graph import state
 from tfhooks_profile.capture.graph.batches import ReadAhead
 from tfhooks_profile.capture.graph.function import Function
 from tfhooks_profile.capture.graph.interpreter import Interpreter
@@ -40,7 +40,6 @@ class Call:
         self.started = False
         """From now on, the variables no longer hold what the call saw."""
         self._all_read = False
-        self._bytes_read = 0
 
     def read_ahead(
         self,
@@ -48,7 +47,7 @@ class Call:
         settings: Collection[int],
         timed: Callable[[Callable[[], None]], None],
     ) -> None:
-        """Takes the batches that the call is certain to read; `give_back` must follow.
+        """Takes the first batches that the call is certain to read; `give_back` must follow.
 
         This walk skips the step's writes, so it trusts only the variables in `settings`.
         """
@@ -58,15 +57,11 @@ class Call:
 
         def pull(handle: Any, kernel: Kernel) -> Batch:
             key = private.tensor_id(handle)
-            if self._bytes_read > batches.MAX_BYTES:
+            if key in self.ahead:
                 raise Unknowable
-            if key not in self.ahead:
-                self.ahead[key] = ReadAhead.begin(handle, kernel)
-            ahead = self.ahead[key]
-            if not ahead.ended:
-                timed(ahead.read)
-                self._bytes_read += ahead.bytes
-            return None if ahead.ended else _batch(ahead.batches[-1])
+            self.ahead[key] = ReadAhead(handle, kernel)
+            timed(self.ahead[key].read)
+            return _batch(self.ahead[key].batch)
 
         values = self._values(pull)
         for value in values:
@@ -85,15 +80,6 @@ class Call:
         }
         return [substitutes.get(private.tensor_id(tensor), tensor) for tensor in self.arguments]
 
-    def steps(self, most: int) -> int:
-        """How many steps it runs: `most`, unless the data ends first."""
-        first = next(iter(self.ahead.values()), None)
-        return (
-            max(len(first.batches), 1)
-            if first and most > 1 and (first.ended or self._all_read)
-            else most
-        )
-
     def signature(self) -> Hashable:
         """Equal for calls that differ in nothing but contents."""
         return tuple([self._signature(tensor) for tensor in self.arguments])
@@ -103,16 +89,12 @@ class Call:
             self._scalar(position, dtype)
 
     def values(self) -> list[Value]:
-        cursors: dict[int, Iterator[Sequence[Any]]] = {
-            key: iter(ahead.batches) for key, ahead in self.ahead.items()
-        }
+        unread = dict(self.ahead)
 
         def replay(handle: Any, _: Kernel) -> Batch:
-            key = private.tensor_id(handle)
-            batch = next(cursors.get(key, iter(())), None)
-            if batch is None and not (key in self.ahead and self.ahead[key].ended):
+            if (ahead := unread.pop(private.tensor_id(handle), None)) is None:
                 raise Unknowable
-            return None if batch is None else _batch(batch)
+            return _batch(ahead.batch)
 
         return self._values(replay)
 
@@ -150,8 +132,8 @@ class Call:
         key = private.tensor_id(tensor)
         if (ahead := self.ahead.get(key)) is None:
             return key
-        return ahead.ended, tuple(tuple(map(describe, batch)) for batch in ahead.batches)
+        return ahead.batch and tuple(map(describe, ahead.batch))
 
 
-def _batch(tensors: Sequence[Any]) -> list[Value]:
-    return [known(tensor, describe(tensor), Origin.BATCH) for tensor in tensors]
+def _batch(tensors: Sequence[Any] | None) -> Batch:
+    return tensors and [known(tensor, describe(tensor), Origin.BATCH) for tensor in tensors]

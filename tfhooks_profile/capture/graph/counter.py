@@ -11,11 +11,10 @@ from tfhooks_profile.capture import private
 from tfhooks_profile.capture.graph.call import Call
 from tfhooks_profile.capture.graph.flatten import flatten
 from tfhooks_profile.capture.graph.function import Function, is_compiled
-from tfhooks_profile.capture.graph.interpreter import Finished, Interpreter
+from tfhooks_profile.capture.graph.interpreter import Interpreter
 from tfhooks_profile.capture.graph.liveness import live
 from tfhooks_profile.capture.graph.sightings import Sightings
 from tfhooks_profile.capture.graph.site import Site
-from tfhooks_profile.capture.graph.state import Resource
 from tfhooks_profile.capture.graph.values import Evaluator, Origin
 from tfhooks_profile.observation import Work
 from tfhooks_profile.profile import Uncounted
@@ -30,16 +29,16 @@ class Framing:
     scope: str = ""
     """The name scopes open around it."""
     steps: int = 1
-    """Above 1, it runs up to that many steps, of which the last is counted if it can be."""
+    """Above 1, it runs up to that many steps, of which the first is counted."""
     last_batch: tuple[int, ...] = ()
-    """Where the steps' batches are arguments, the positions of the last one's."""
+    """Where the batches are arguments, the positions of the last, whose step is counted."""
 
 
 @dataclass(frozen=True)
 class Count:
     work: Work
-    step: int = 1
-    """Which of the call's steps was counted, from 1."""
+    step_loop: Site | None = None
+    """The body of the loop over steps, whose passes a trace can tell."""
 
 
 @dataclass
@@ -47,12 +46,16 @@ class _Walk:
     interpreter: Interpreter
     asked: set[Origin]
     framing: Framing
-    step: int = 0
     earlier: frozenset[str] = frozenset()
 
     def count(self) -> Count:
         work = flatten(self.interpreter.root, self.framing.scope, self.earlier)
-        return Count(work, max(self.step, 1))
+        bodies = (
+            body
+            for tally in self.interpreter.root.tallies
+            if (body := tally.children.get("body")) and body.spans_steps
+        )
+        return Count(work, next(bodies, None))
 
 
 class Counter:
@@ -124,29 +127,13 @@ class Counter:
         computed_shapes: Mapping[Any, Any] | None = None,
     ) -> _Walk:
         root, evaluator = Site(self._program, compiled=self._compiled), Evaluator(reach)
-        iterators: list[Resource] = []
-
-        def on_batch(iterator: Resource, seen: bool) -> None:
-            iterators.append(iterator)
-            if iterator is not iterators[0]:
-                return
-            # A later step would need the weights that this one leaves, which only training gives.
-            needs_weights = any(origin >= Origin.WEIGHTS for origin in walk.asked)
-            if walk.step and (needs_weights or (not seen and iterator.is_iterator)):
-                raise Finished
-            walk.step += 1
-            walk.earlier |= root.forget()
-
         by_batch = framing.steps > 1 and not framing.last_batch
-        interpreter = Interpreter(
-            root, evaluator, sightings=sightings, on_batch=on_batch if by_batch else None
-        )
+        interpreter = Interpreter(root, evaluator, sightings=sightings, first_step_only=by_batch)
         interpreter.computed_shapes.update(computed_shapes or {})
         walk = _Walk(interpreter, evaluator.asked, framing)
         with private.eager_mode(), private.hidden_from_tapes():
             interpreter.run(call.values())
         if framing.last_batch:
-            walk.step = framing.steps
             walk.earlier = frozenset(root.forget_before(framing.last_batch))
         self.executions = interpreter.executions
         return walk

@@ -58,6 +58,9 @@ def _visit(site: Site, arguments: list[Producers], place: _Place, flat: _Flat) -
         if tally.children:
             outputs = _visit_inside(tally, inputs, site, place, flat)
             producers.update(zip(instruction.outputs, outputs, strict=False))
+        elif tally.gap and not any(gap.reason == tally.gap for gap in flat.gaps):
+            name, op_type = flat.name(place, instruction), instruction.kernel.op_type
+            flat.gaps.append(Uncounted(name=name, op_type=op_type, reason=tally.gap))
         elif tally.runs:
             node = Node(
                 name=flat.name(place, instruction),

@@ -1,5 +1,6 @@
 """A traced graph, read once into a form that is quick to walk many times."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,6 +38,8 @@ class Instruction:
     callees: dict[str, "Function"] = field(default_factory=dict)
     """By role, named as in a lowered op: `body`, `cond`, `then`, `else`, `branch0`, or empty."""
     compiled: bool = False
+    lowered: bool = False
+    """It comes after a Switch or an Enter, so it may have run any number of times."""
 
 
 class Function:
@@ -59,7 +62,9 @@ class Function:
         self._constants: dict[int, Any] = {}
         slots = {tensor.name: slot for slot, tensor in enumerate(parameters)}
         library: dict[str, Function | None] = {}
-        for operation in _in_order(operations):
+        ordered = _in_order(operations)
+        lowered = _after_lowered_control_flow(ordered)
+        for operation in ordered:
             outputs = operation.outputs
             if outputs and outputs[0].name in slots:
                 continue
@@ -71,6 +76,7 @@ class Function:
                 continue
             instruction = _instruction(operation, slots, range(first, first + len(outputs)))
             instruction.callees = _callees(instruction.kernel, graph, library)
+            instruction.lowered = instruction.name in lowered
             self.instructions.append(instruction)
             self.producers.extend([instruction] * len(outputs))
         self.results = tuple(slots[tensor.name] for tensor in results)
@@ -145,13 +151,26 @@ def _in_order(operations: Iterable[Any]) -> list[Any]:
     return ordered
 
 
+def _after_lowered_control_flow(operations: list[Any]) -> set[str]:
+    frontier = [each for each in operations if each.type.endswith(("Switch", "Enter", "_SwitchN"))]
+    readers = defaultdict(list)
+    for operation in operations if frontier else ():
+        for source in [*(tensor.op for tensor in operation.inputs), *operation.control_inputs]:
+            readers[source.name].append(operation)
+    found = set()
+    while frontier:
+        found.add(name := frontier.pop().name)
+        frontier += readers.pop(name, ())
+    return found
+
+
 def _instruction(operation: Any, slots: dict[str, int], outputs: range) -> Instruction:
     node_def = operation.node_def
     return Instruction(
         operation.name,
         kernel_of(operation, node_def),
         short_device(node_def.device) if node_def.device else "",
-        tuple(slots[tensor.name] for tensor in operation.inputs),
+        tuple(slots.get(tensor.name, EMPTY_SLOT) for tensor in operation.inputs),
         outputs,
         tuple(map(partial_shape, operation.outputs)),
         compiled="_XlaMustCompile" in node_def.attr and node_def.attr["_XlaMustCompile"].b,

@@ -5,7 +5,7 @@ have no effect. Variables are shadowed, so nothing that the training can see is 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tfhooks_profile import flops
@@ -31,6 +31,10 @@ MAX_EXECUTIONS = 5_000_000
 
 UNDECIDED_LOOP = "its trip count depends on values that could not be computed safely"
 UNDECIDED_BRANCH = "the branch taken depends on values that could not be computed safely"
+LOWERED = (
+    "it and what follows depend on TensorFlow 1 control flow; "
+    "freeze with lower_control_flow=False, or use `tfhooks-profile model`"
+)
 
 _FORWARDS = frozenset(
     {
@@ -58,10 +62,10 @@ class Interpreter:
         evaluator: Evaluator,
         *,
         sightings: Sightings | None = None,
-        on_batch: Callable[[Resource, bool], None] | None = None,
+        first_step_only: bool = False,
         give_up: bool = False,
     ) -> None:
-        """`on_batch(iterator, seen)` hears of each batch. With `give_up`, nothing is skipped."""
+        """A step ends where an iterator is read again. With `give_up`, nothing is skipped."""
         self.root = root
         self._stack: list[Site] = []
         self.undecided = False
@@ -71,7 +75,8 @@ class Interpreter:
         """By op and pass. A walk after the step, which lacks the weights, can start from them."""
         self._evaluator = evaluator
         self._sightings = sightings
-        self._on_batch = on_batch
+        self._first_step_only = first_step_only
+        self._iterators_read: set[Resource] = set()
         self._give_up = give_up
         self.executions = 0
         self._probing = False
@@ -100,7 +105,11 @@ class Interpreter:
         for tally in site.tallies:
             instruction = tally.step.instruction
             inputs = [slots[slot] for slot in instruction.inputs]
-            if tally.step.programs:
+            if tally.step.skipped_write:
+                raise Finished
+            if instruction.lowered:
+                outputs = self._pass_over(tally, inputs)
+            elif tally.step.programs:
                 outputs = self._enter(site, tally, inputs)
             else:
                 outputs = self._execute(site, tally, inputs)
@@ -108,6 +117,15 @@ class Interpreter:
                 slots[slot] = value
         self._stack.pop()
         return [slots[slot] for slot in site.program.results]
+
+    def _pass_over(self, tally: Tally, inputs: Values) -> Values:
+        if self._give_up:
+            raise Finished
+        tally.gap = LOWERED
+        for value in inputs:
+            if isinstance(value.content, Resource):
+                value.content.overwrite()
+        return list(map(unknowable, shapes.static_tensors(tally.step)))
 
     def _execute(self, site: Site, tally: Tally, inputs: Values) -> Values:
         kernel = tally.step.instruction.kernel
@@ -184,16 +202,17 @@ class Interpreter:
     def _read_batch(self, tally: Tally, iterator: Resource) -> Values:
         kernel = tally.step.instruction.kernel
         optional = kernel.op_type == "IteratorGetNextAsOptional"
+        if self._first_step_only and not self._probing:
+            for site in self._stack:
+                site.spans_steps = True
+            if iterator in self._iterators_read:
+                raise Finished
+            self._iterators_read.add(iterator)
         batch, seen = None, not (self._probing or iterator.written)
         try:
             batch = iterator.next_batch(kernel) if seen else None
         except Unknowable:
             seen = False
-        if self._on_batch and not self._probing:
-            for site in self._stack:
-                site.spans_steps = True
-            if batch is not None or not seen:
-                self._on_batch(iterator, seen)
         if not seen:
             if self._give_up:
                 raise Finished

@@ -21,6 +21,8 @@ class Step:
     """Positions of the outputs that something live reads."""
     programs: dict[str, "Program"]
     """The live part of each of its functions."""
+    skipped_write: bool = False
+    """Among the batch reads alone, marks an effect that comes before one of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +68,25 @@ def _sweep(function: Function, wanted: frozenset[int], reads_only: bool) -> Prog
             has_effect = instruction.kernel.op_type in BATCH_READS
         else:
             has_effect = instruction.kernel.has_effect
-        if used or has_effect:
+        if reads_only and any_effect and not has_effect and _writes(instruction):
+            steps.append(Step(instruction, (), {}, skipped_write=True))
+        elif used or has_effect:
             any_effect |= has_effect
             needed.update(inputs)
             steps.append(Step(instruction, used, programs))
-    parameters = frozenset(slot for slot in needed if slot < function.parameters)
+    parameters = frozenset(slot for slot in needed if 0 <= slot < function.parameters)
     results = tuple(
         slot if at in wanted else EMPTY_SLOT for at, slot in enumerate(function.results)
     )
     return Program(function, tuple(reversed(steps)), parameters, results, any_effect)
+
+
+def _writes(instruction: Instruction) -> bool:
+    if not instruction.callees:
+        return instruction.kernel.has_effect and instruction.kernel.op_type != "Assert"
+    return any(
+        _writes(inner) for callee in instruction.callees.values() for inner in callee.instructions
+    )
 
 
 def _inside(

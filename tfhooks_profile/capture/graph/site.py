@@ -53,7 +53,7 @@ class Site:
             for child in tally.children.values():
                 yield from child.below()
 
-    def forget(self, stop: int | None = None) -> set[str]:
+    def _forget(self, stop: int | None = None) -> set[str]:
         """Clears the tallies up to `stop`, and returns the runtime names of what they held."""
         names = set()
         for tally in self.tallies[:stop]:
@@ -63,7 +63,7 @@ class Site:
             tally.gap = ""
             for child in tally.children.values():
                 child.passes = 0
-                names |= child.forget()
+                names |= child._forget()
         return names
 
     def forget_before(self, parameters: Collection[int]) -> set[str]:
@@ -73,4 +73,4 @@ class Site:
             for index, tally in enumerate(self.tallies)
             if any(slot in parameters for slot in tally.step.instruction.inputs)
         )
-        return self.forget(next(readers, 0))
+        return self._forget(next(readers, 0))

@@ -3,13 +3,9 @@
 import os
 import zipfile
 
-import numpy as np
-import tensorflow as tf
-
 from tfhooks_profile.capture.loading.graphs import load_frozen_graph, load_saved_model
 from tfhooks_profile.capture.loading.keras_files import load_h5, load_keras_archive
 from tfhooks_profile.capture.loading.loaded import FunctionModel, SessionModel
-from tfhooks_profile.profile import Shape
 
 __all__ = ["FunctionModel", "SessionModel", "load"]
 
@@ -17,7 +13,9 @@ _HDF5_MAGIC = b"\x89HDF"
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
-def load(path: str, signature: str | None, fetches: tuple[str, ...]) -> FunctionModel | SessionModel:
+def load(
+    path: str, signature: str | None, fetches: tuple[str, ...]
+) -> FunctionModel | SessionModel:
     """Tells the kind from the contents, since a `.pb` or a `.keras` can each be two things."""
     if os.path.basename(path) in _SAVED_MODEL_FILES:
         path = os.path.dirname(path) or "."

@@ -1,6 +1,5 @@
 """SavedModels and frozen graphs."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -62,7 +61,9 @@ def _load_into_session(directory: str, signature: str) -> SessionModel:
     with session.graph.as_default() as graph:
         loaded = tf.compat.v1.saved_model.load(session, [tf.saved_model.SERVING], directory)
     ends = loaded.signature_def[signature]
-    inputs = {name: graph.get_tensor_by_name(ends.inputs[name].name) for name in sorted(ends.inputs)}
+    inputs = {
+        name: graph.get_tensor_by_name(ends.inputs[name].name) for name in sorted(ends.inputs)
+    }
     fetches = [output.name for output in ends.outputs.values()]
     return SessionModel(inputs=inputs, session=session, fetches=fetches)
 
@@ -86,7 +87,9 @@ def _read_graph(path: str) -> Any:
             continue
         if graph.node:
             return graph
-    raise ValueError("is not a SavedModel, a .keras or .h5 model or a frozen graph, or is cut short")
+    raise ValueError(
+        "is not a SavedModel, a .keras or .h5 model or a frozen graph, or is cut short"
+    )
 
 
 def _results(graph: Any) -> list[str]:

@@ -15,7 +15,9 @@ from tfhooks_profile.capture.loading.loaded import FunctionModel
 
 _WAY_OUT = "load it yourself and call count_flops"
 _UNSAFE = f"holds a Lambda layer, which safe mode does not run; if you trust it, {_WAY_OUT}"
-_UNKNOWN_CLASS = re.compile(r"(?:Could not locate \w+ '|Unknown [\w ]+: '|Received: layer=)([\w.>]+)")
+_UNKNOWN_CLASS = re.compile(
+    r"(?:Could not locate \w+ '|Unknown [\w ]+: '|Received: layer=)([\w.>]+)"
+)
 
 
 def load_keras_archive(path: str) -> FunctionModel:
