@@ -7,7 +7,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tests.benchmarks.overhead.measure import held_and_total, interleaved, report, spread, timed
+from tests.benchmarks.overhead.measure import (
+    held_and_total,
+    interleaved,
+    report,
+    report_captures,
+    spread,
+    timed,
+)
 from tests.benchmarks.overhead.models import MODELS
 from tfhooks_profile import ProfilerCallback, background, load_profiles
 from tfhooks_profile.capture.tracing import Tracer
@@ -57,26 +64,13 @@ def captures(name):
         {
             "plain": lambda: timed(training.step),
             "bare": lambda: timed(bare),
-            "keras": profile_batch,
+            "profile_batch": profile_batch,
             "ours": lambda: held_and_total(lambda: training.step(ours)),
         },
         training.rounds,
     )
     ours.on_train_end()
-    plain, (held, total) = np.median(times["plain"]), times["ours"].T
-    report(
-        f"Callback, {name}: a plain step takes {plain * 1e3:.2f} ms",
-        {
-            "the bare trace adds, in plain steps": spread(times["bare"] / plain - 1),
-            "profile_batch adds": spread(times["keras"] / plain - 1),
-            "our capture adds": spread(total / plain - 1),
-            "what ours adds / what profile_batch adds": spread(
-                (total - plain) / np.median(times["keras"] - plain)
-            ),
-            "training thread held / bare traced step": spread(held / times["bare"]),
-            "our first capture adds, in seconds": f"{first - plain:.2f}",
-        },
-    )
+    report_captures(f"Callback, {name}", times, first, ["profile_batch"], "profile_batch")
 
 
 def long_run(name, seconds=60):

@@ -3,10 +3,16 @@
 import tempfile
 from time import perf_counter
 
-import numpy as np
 import tensorflow as tf
 
-from tests.benchmarks.overhead.measure import held_and_total, interleaved, report, spread, timed
+from tests.benchmarks.overhead.measure import (
+    held_and_total,
+    interleaved,
+    report,
+    report_captures,
+    spread,
+    timed,
+)
 from tests.benchmarks.overhead.models import MODELS
 from tests.models import session as founding
 from tests.models.keras import keras_2
@@ -83,27 +89,15 @@ def captures(name):
         {
             "plain": lambda: timed(training.step),
             "bare": lambda: timed(lambda: training.step(options=tracing)),
-            "stock": lambda: timed(lambda: training.step(stock)),
-            "tfprof": lambda: timed(with_tfprof),
+            "the stock hook": lambda: timed(lambda: training.step(stock)),
+            "it with tfprof": lambda: timed(with_tfprof),
             "ours": lambda: held_and_total(lambda: training.step(ours)),
         },
         MODELS[name][2],
     )
     ours.end(training.session)
-    plain, (held, total) = np.median(times["plain"]), times["ours"].T
-    report(
-        f"Hook, {name}: a plain step takes {plain * 1e3:.2f} ms",
-        {
-            "the bare trace adds, in plain steps": spread(times["bare"] / plain - 1),
-            "the stock hook adds": spread(times["stock"] / plain - 1),
-            "the stock hook with tfprof adds": spread(times["tfprof"] / plain - 1),
-            "our capture adds": spread(total / plain - 1),
-            "what ours adds / what the stock hook adds": spread(
-                (total - plain) / np.median(times["stock"] - plain)
-            ),
-            "training thread held / bare traced step": spread(held / times["bare"]),
-            "our first capture adds, in seconds": f"{first - plain:.2f}",
-        },
+    report_captures(
+        f"Hook, {name}", times, first, ["the stock hook", "it with tfprof"], "the stock hook"
     )
 
 

@@ -43,3 +43,21 @@ def report(title, rows):
     print(f"\n{title}")
     for name, text in rows.items():
         print(f"  {name:<58}{text}", flush=True)
+
+
+def report_captures(title, times, first, others, rival):
+    """`times` holds `plain`, `bare`, `ours` (held, total), and the contenders named in `others`."""
+    plain, (held, total) = np.median(times["plain"]), times["ours"].T
+    adding = {"the bare trace": times["bare"]} | {name: times[name] for name in others}
+    rows = {
+        f"{name} adds, in plain steps": spread(each / plain - 1) for name, each in adding.items()
+    }
+    rows["our capture adds"] = spread(total / plain - 1)
+    added = times[rival] - plain
+    clear = np.percentile(added, 25) > 0
+    rows[f"what ours adds / what {rival} adds"] = (
+        spread((total - plain) / np.median(added)) if clear else "lost in noise"
+    )
+    rows["training thread held / bare traced step"] = spread(held / times["bare"])
+    rows["our first capture adds, in seconds"] = f"{first - plain:.2f}"
+    report(f"{title}: a plain step takes {plain * 1e3:.2f} ms", rows)
