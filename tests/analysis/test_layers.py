@@ -132,6 +132,19 @@ def test_without_keras_the_layers_are_the_name_scopes(tmp_path):
     assert sum(op.flops for op in profile.ops if op.phase == "optimizer") == 2 * 2 * 9
 
 
+def test_an_eager_update_by_hand_is_not_mixed_with_the_loss(tmp_path):
+    weights = tf.Variable(tf.ones(5))
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = x * weights
+        weights.assign_sub(x * tape.gradient(loss, weights))
+
+    ((profile, _),) = models.profile_calls(step, tmp_path, [tf.ones(5)])
+    phases = [(op.phase, op.flops) for op in profile.ops if op.op_type == "Mul"]
+    assert phases == [("forward", 5), ("backward", 5), ("optimizer", 5)]
+
+
 def test_two_models_of_one_name_stay_apart(keras):
     if not models.is_keras_3(keras):
         pytest.skip("Keras 2 gives both the same name scope")

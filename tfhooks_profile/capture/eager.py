@@ -89,9 +89,10 @@ class EagerLog:
 
     def work(self) -> Work:
         live = self._live()
-        drafts: dict[tuple[str, str, str], tuple[str, _Executed]] = {}
+        drafts: dict[tuple[str, str, str, bool], tuple[str, _Executed]] = {}
         taken: set[str] = set()
         name_of: list[str] = []
+        after_gradients: set[int] = set()
         runs: dict[str, Counter[tuple[tuple[Tensor, ...], tuple[Tensor, ...]]]] = defaultdict(
             Counter
         )
@@ -99,7 +100,10 @@ class EagerLog:
         variables: dict[str, set[int]] = defaultdict(set)
         order: dict[str, list[str]] = defaultdict(list)
         for index, op in enumerate(self._ops):
-            key = (op.scope, op.op_type, repr(op.attrs))
+            # An update outside any scope must not share a row with a like op of the loss.
+            if op.scope.startswith(_GRADIENTS) or not after_gradients.isdisjoint(op.sources):
+                after_gradients.add(index)
+            key = (op.scope, op.op_type, repr(op.attrs), index in after_gradients)
             if index in live and key not in drafts:
                 drafts[key] = names.unique(op.scope + op.op_type, taken), op
                 taken.add(drafts[key][0])

@@ -8,7 +8,6 @@ import pytest
 import tensorflow as tf
 
 from tests import processes
-from tests.test_distribute import free_address
 from tfhooks_profile import Profiler, ProfilerCallback, load_profiles
 from tfhooks_profile.analysis.advice import advise
 
@@ -137,7 +136,7 @@ def train_unevenly(log_dir):
 
 
 def test_a_slow_worker_ranks_first_on_both_workers(tmp_path):
-    cluster = {"worker": [free_address(), free_address()]}
+    cluster = {"worker": [processes.free_address(), processes.free_address()]}
     tasks = [
         json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in (0, 1)
     ]
