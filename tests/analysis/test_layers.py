@@ -132,16 +132,18 @@ def test_without_keras_the_layers_are_the_name_scopes(tmp_path):
     assert sum(op.flops for op in profile.ops if op.phase == "optimizer") == 2 * 2 * 9
 
 
-def test_an_eager_update_by_hand_is_not_mixed_with_the_loss(tmp_path):
+@pytest.mark.parametrize("run", [tf.function, lambda step: step], ids=["graph", "eager"])
+def test_an_update_by_hand_is_not_mixed_with_the_loss(tmp_path, run):
     weights = tf.Variable(tf.ones(5))
 
     def step(x):
         with tf.GradientTape() as tape:
             loss = x * weights
         weights.assign_sub(x * tape.gradient(loss, weights))
+        return loss
 
-    ((profile, _),) = models.profile_calls(step, tmp_path, [tf.ones(5)])
-    phases = [(op.phase, op.flops) for op in profile.ops if op.op_type == "Mul"]
+    ((profile, _),) = models.profile_calls(run(step), tmp_path, [tf.ones(5)])
+    phases = [(op.phase, op.flops) for op in profile.ops if op.op_type == "Mul" and op.flops]
     assert phases == [("forward", 5), ("backward", 5), ("optimizer", 5)]
 
 

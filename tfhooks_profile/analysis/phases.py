@@ -31,7 +31,9 @@ def assign(
         for name in producers.keys() - gradients - in_model
         if category[name] == "optimizer" or _in_scope(name, optimizers)
     }
-    before_gradients = _reach(gradients, producers)
+    # No gradient reads the last op of a loss, but one is named after it.
+    differentiated = {"/".join(scope_of(name)[1:]).removesuffix("_grad") for name in gradients}
+    before_gradients = _reach(gradients | (differentiated & producers.keys()), producers)
     after_gradients = _reach(gradients, consumers, avoid=in_model)
     backward = gradients | (after_gradients & before_gradients) - updates
     backward |= _unnamed_gradients(nodes, backward, updates, in_model, consumers)

@@ -41,7 +41,7 @@ class EagerLog:
         self._last_batch = set(last_batch)
         self._ops: list[_Executed] = []
         self._producer: dict[int, int] = {}
-        self._forward_scope: dict[int, str] = {}
+        self._by_attrs: dict[int, int] = {}
         self._read_by_calls: set[int] = set()
         self._iterator: int | None = None
         self.batches = 0
@@ -55,12 +55,13 @@ class EagerLog:
         keys = [private.tensor_id(tensor) for tensor in inputs]
         if self._several:
             self._find_step(op_type, keys, outputs)
-        scope, group = self._context(sys._getframe())
+        scope, group, forward = self._context(sys._getframe())
         sources = [self._producer[key] for key in keys if key in self._producer]
         if scope == _GRADIENTS and sources and self._ops[sources[0]].scope.startswith(scope):
             scope = self._ops[sources[0]].scope
         # A tape hands this very tuple to the op's gradient function.
-        self._forward_scope[id(attrs)] = scope
+        self._by_attrs[id(attrs)] = len(self._ops)
+        sources += [] if forward is None else [forward]
         described = [describe(tensor) for tensor in inputs]
         for index in flops.value_inputs(op_type):
             if index < len(inputs):
@@ -143,21 +144,22 @@ class EagerLog:
                 self.batches += 1
                 self.step_start = len(self._ops)
 
-    def _context(self, frame: FrameType | None) -> tuple[str, int | None]:
-        """The op's scope and group. Eager gradients have no scope, so the stack must tell."""
+    def _context(self, frame: FrameType | None) -> tuple[str, int | None, int | None]:
+        """The op's scope, its group, and the op that it is a gradient of, as the stack tells."""
         scope, inner, in_cell = private.eager_scope(), "", False
         while frame is not None:
             function = frame.f_code.co_name
             if function == "_gradient_function" and "attr_tuple" in frame.f_locals:
-                forward = id(frame.f_locals["attr_tuple"])
+                forward = self._by_attrs.get(id(frame.f_locals["attr_tuple"]))
                 group = forward if frame.f_locals.get("skip_input_indices") else None
-                return _GRADIENTS + self._forward_scope.get(forward, ""), group
+                scope = "" if forward is None else self._ops[forward].scope
+                return _GRADIENTS + scope.removeprefix(_GRADIENTS), group, forward
             if function == "imperative_grad":
-                return _GRADIENTS + scope, None
+                return _GRADIENTS + scope, None, None
             if function == "rnn" and "keras" in frame.f_code.co_filename:
                 in_cell = in_cell or inner == "step"
             inner, frame = function, frame.f_back
-        return scope, _SHAPE_PROBE if in_cell else None
+        return scope, _SHAPE_PROBE if in_cell else None, None
 
     def _live(self) -> set[int]:
         """All but what a graph would prune: an RNN's trial call, and gradients nothing asked for.
