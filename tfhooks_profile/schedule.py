@@ -1,6 +1,6 @@
 """Decides which steps are captured."""
 
-COST_SHARE = 0.006
+COST_SHARE = 0.008
 """The share of step time that self-pacing spends: under the promised 1%, as costs fluctuate."""
 
 
