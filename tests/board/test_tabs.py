@@ -19,6 +19,7 @@ RECURRENT_FLOPS = 2 * BATCH * UNITS * UNITS
 STEPS = 6
 CAPTURED = (2, 5)
 SOURCES = ("callback", "hook")
+VISIBLE_TEXT = "card => card.shadowRoot.querySelector('iron-collapse').innerText"
 
 
 def length(step):
@@ -201,27 +202,33 @@ def test_the_graph_tab_shows_each_captures_own_sums(visit, log_dir, source):
         controls.locator(f"{menu} paper-dropdown-menu").click()
         controls.locator(f"{menu} paper-item").get_by_text(item, exact=True).click()
 
-    def card_of(name):
+    def select(pattern):
         search = controls.locator("tf-graph-node-search")
         search.locator("input").fill("")
-        search.locator("input").fill(f"^{re.escape(name)}$")
+        search.locator("input").fill(pattern)
         search.locator("#search-match").first.click()
-        return page.locator("tf-node-info")
+
+    def card_with_times(name):
+        # A card looks its times up only when the selection changes, and hides any older ones.
+        select(f"^(?!{re.escape(name)}$).*MatMul")
+        select(f"^{re.escape(name)}$")
+        text = page.locator("tf-node-info").evaluate(VISIBLE_TEXT)
+        return "Compute Time" in text and text
 
     choose(".runs-row", run_of(source))
     for profile in load_profiles(log_dir / source):
         row = recurrent_product(profile)
         with page.expect_response(re.compile(f"graphs/graph.*{name_of(profile.step)}")):
             choose(".tags-row", name_of(profile.step))
-        controls.get_by_text("Profile", exact=True).click()
+        with page.expect_response(re.compile(f"graphs/run_metadata.*{name_of(profile.step)}")):
+            controls.get_by_text("Profile", exact=True).click()
         controls.get_by_text("Compute time", exact=True).click()
         expect(page.locator("#progress-msg")).to_be_hidden()
-        card = card_of(row.name)
-        expect(card).to_contain_text(f'"{RECURRENT_FLOPS * length(profile.step):,}"')
-        expect(card).to_contain_text(f"[{BATCH}, {UNITS}]")
-        expect(card).to_contain_text(re.compile(r"Memory\s+[\d.]+ KB"))
-        time = card.locator(".sub-list-table-row", has_text="Compute Time").inner_text()
-        shown, unit = time.split()[-2:]
+        card = wait_for(lambda row=row: card_with_times(row.name), "the capture's times")
+        assert f'"{RECURRENT_FLOPS * length(profile.step):,}"' in card
+        assert f"[{BATCH}, {UNITS}]" in card
+        assert re.search(r"Memory\s+[\d.]+ KB", card)
+        shown, unit = re.search(r"Compute Time\s+([\d.]+) (\S+)", card).groups()
         seconds = float(shown) * {"µs": 1e-6, "ms": 1e-3}[unit]
         assert seconds == pytest.approx(row.seconds, rel=0.01, abs=1e-6)
     screenshot(page, f"graph-{source}")
