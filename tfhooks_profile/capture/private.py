@@ -1,10 +1,15 @@
 """Every private TensorFlow symbol that we use, so that an upgrade has one place to check."""
 
 import contextlib
+import ctypes
+import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import op_def_registry, ops, tensor_util
@@ -169,6 +174,21 @@ def in_v1_control_flow(operation: Any) -> bool:
 
 def profiler_session() -> Any:
     return _pywrap_profiler.ProfilerSession()
+
+
+@cache
+def thread_pool_listener_switch() -> Callable[[], None] | None:
+    """`void tsl::profiler::threadpool_listener::Deactivate()`, if this TensorFlow has it.
+
+    It clears one atomic flag, as the end of any trace does, and the next trace sets it again.
+    """
+    for path in Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework.*"):
+        # NOLOAD finds the library that is in use, and never loads a second copy.
+        with contextlib.suppress(OSError, AttributeError):
+            library = ctypes.CDLL(str(path), mode=os.RTLD_NOLOAD)
+            name = "_ZN3tsl8profiler19threadpool_listener10DeactivateEv"
+            return ctypes.CFUNCTYPE(None)((name, library))
+    return None
 
 
 @contextlib.contextmanager

@@ -33,6 +33,9 @@ class Tracer:
             )
             self._session = private.profiler_session()
             self._session.start(self._directory, {"host_tracer_level": _EveryOp()})
+            # Three events for each shard of each op, most of a large model's trace, and no use.
+            if switch_off := private.thread_pool_listener_switch():
+                switch_off()
             self._cleanup = stack.pop_all()
         self._step = tf.profiler.experimental.Trace(STEP_EVENT)
 
