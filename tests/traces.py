@@ -1,8 +1,8 @@
 """Constructed profiler traces, laid out as TensorFlow's host and CUPTI tracers lay them out."""
 
-from tfhooks_profile import xplane
+from tfhooks_profile import protos, xplane
 
-_Event = xplane.message_classes(
+_Event = protos.message_classes(
     {
         "XEvent": {
             "metadata_id": (1, "int64"),
@@ -61,7 +61,7 @@ def _add_plane(space, plane_name, lines):
         )
         for name, start_us, end_us, stats in events:
             if name not in kinds:
-                kinds[name] = plane.add_kind(name).id
+                kinds[name] = plane.add_kind(name)
             added = _Event(metadata_id=kinds[name], offset_ps=(start_us + number) * 10**6)
             if end_us > start_us:
                 added.duration_ps = (end_us - start_us) * 10**6
@@ -112,6 +112,6 @@ def stored_events(data):
     found = []
     for plane in xplane.parse(data).planes:
         events = xplane.read_events(xplane.Plane(plane))
-        names = [events.names[kind] for kind in events.kind]
+        names = [events.plane.names[kind] for kind in events.kind]
         found += zip(names, events.start_ns / 1000, events.end_ns / 1000, strict=True)
     return found

@@ -12,6 +12,8 @@ _REWRITE = re.compile(
 _DEVICE = re.compile(r"([A-Za-z_]+):(\d+)(?:/.*)?$")
 _REPEATED_LOOP = re.compile(r"(/.+?)(?:_grad)?\1_grad$")
 _CALLS = ("StatefulPartitionedCall", "PartitionedCall")
+CACHED = 2**15
+"""How many op names a cache holds: those of several large models."""
 BOUNDARY = "//"
 """In a canonical name, stands before the name that an op has inside a loop body or a branch."""
 

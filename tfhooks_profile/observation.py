@@ -94,6 +94,8 @@ class Trace:
     output_bytes: NDArray[np.int64] | None = None
     xspace: bytes | None = None
     """The profiler's own record, where the trace came from one."""
+    kind_labels: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+    """For each plane of `xspace`, the index in `labels` of each kind of event that is an op."""
 
 
 class Allocation(NamedTuple):

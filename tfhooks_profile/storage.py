@@ -6,14 +6,13 @@ import os
 import types
 import typing
 import warnings
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice, repeat
 from operator import attrgetter
 from typing import Any
 
-from tfhooks_profile import background, files
+from tfhooks_profile import background, files, tables
 from tfhooks_profile.profile import Layer, Loop, Op, Peak, Profile, Shape, Uncounted
 
 FORMAT = "tfhooks_profile"
@@ -22,6 +21,7 @@ SUFFIX = ".profile.json"
 MAX_BYTES = 256 * 2**20
 
 _TABLES: dict[str, type] = {"ops": Op, "loops": Loop, "uncounted": Uncounted, "layers": Layer}
+_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=False).encode
 
 
 class ProfileError(ValueError):
@@ -33,27 +33,44 @@ def run_directory(log_dir: str, mode: str, worker: str) -> str:
     return files.join(log_dir, "tfhooks", f"{mode}-{worker}" if worker else mode)
 
 
-def save(profile: Profile, directory: str) -> str:
+class Encoder:
+    """Remembers the latest text of each column, since most stay the same from step to step."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, str], tuple[list[Any], str]] = {}
+
+    def encode(self, profile: Profile) -> bytes:
+        plain = _field_types(Profile).keys() - {*_TABLES, "path"}
+        values = {name: getattr(profile, name) for name in plain}
+        values["peak"] = dataclasses.asdict(profile.peak) if profile.peak else None
+        values |= {"format": FORMAT, "version": VERSION}
+        texts = {name: _json(value) for name, value in values.items()}
+        for table, row_type in _TABLES.items():
+            rows = getattr(profile, table)
+            texts[table] = _json_object(
+                {name: self._column(table, name, rows) for name in _field_types(row_type)}
+            )
+        return _json_object(texts).encode()
+
+    def _column(self, table: str, name: str, rows: Sequence[Any]) -> str:
+        values, latest = tables.column(rows, name), self._latest.get((table, name))
+        if latest is None or latest[0] != values:
+            latest = self._latest[table, name] = (values, _json(values))
+        return latest[1]
+
+
+def _json_object(texts: Mapping[str, str]) -> str:
+    return "{" + ",".join(f'"{name}":{texts[name]}' for name in sorted(texts)) + "}"
+
+
+def save(profile: Profile, directory: str, encoder: Encoder | None = None) -> str:
     """Returns the name of the capture: its step, with a suffix if that step is already stored."""
     name, copy = f"step-{profile.step:09d}", 0
     while files.exists(files.join(directory, name + SUFFIX)):
         copy += 1
         name = f"step-{profile.step:09d}-{copy:03d}"
-    files.write(files.join(directory, name + SUFFIX), encode(profile))
+    files.write(files.join(directory, name + SUFFIX), (encoder or Encoder()).encode(profile))
     return name
-
-
-def encode(profile: Profile) -> bytes:
-    document: dict[str, Any] = {"format": FORMAT, "version": VERSION}
-    for name in _field_types(Profile).keys() - {"path"}:
-        document[name] = getattr(profile, name)
-    for name, row_type in _TABLES.items():
-        document[name] = {
-            column: list(map(attrgetter(column), document[name]))
-            for column in _field_types(row_type)
-        }
-    document["peak"] = dataclasses.asdict(profile.peak) if profile.peak else None
-    return json.dumps(document, separators=(",", ":"), sort_keys=True, allow_nan=False).encode()
 
 
 def load_profiles(log_dir: str | os.PathLike[str]) -> list[Profile]:
@@ -137,14 +154,11 @@ def _rows(row_type: type, stored: Any, table: str) -> tuple[Any, ...]:
     }
     if len({len(column) for column in columns.values()}) != 1:
         raise ValueError(f"the columns of {table} differ in length")
-    # Filling the slots a column at a time is five times as quick as a frozen class's __init__.
-    rows: tuple[Any, ...] = tuple(object.__new__(row_type) for _ in next(iter(columns.values())))
+    count = len(next(iter(columns.values())))
     for field in dataclasses.fields(row_type):
-        if rows and field.name not in columns and field.default is dataclasses.MISSING:
+        if count and field.name not in columns and field.default is dataclasses.MISSING:
             raise ValueError(f"{table} lacks the column {field.name}")
-        values = columns.get(field.name, repeat(field.default))
-        deque(map(getattr(row_type, field.name).__set__, rows, values), maxlen=0)
-    return rows
+    return tables.build_rows(row_type, columns, count)
 
 
 def _column(values: Any, hint: Any, name: str) -> list[Any]:

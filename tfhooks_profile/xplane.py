@@ -1,20 +1,26 @@
 """XSpace, the profiler's trace format, read and written without TensorFlow or XProf.
 
-A line's events stay serialized, and are read and changed a whole column at a time. That rests on
-two rules of protobuf: messages laid end to end merge, and the last value of a field wins.
+Events and their names stay serialized, and are read and changed a whole column at a time.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import chain, filterfalse
-from operator import methodcaller
+from functools import cache
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
+
+from tfhooks_profile.protos import (
+    Column,
+    Schema,
+    begin_with,
+    bytes_field,
+    message_classes,
+    number_field,
+    number_rows,
+)
 
 STEP_EVENT = "tfhooks_profile/step"
 OWN_WORK_EVENT = "tfhooks_profile/own_work"
@@ -28,11 +34,8 @@ STEP_LINE = 1
 HLO_STAT = "Hlo Proto"
 GROUP_STAT = "group_id"
 """XProf takes the events that have this stat to be those of a step."""
-LABEL_STAT = "tfhooks_label"
-"""On the metadata of an op's events: its index in `Trace.labels`."""
 
-Column = NDArray[np.int64]
-Schema = Mapping[str, Mapping[str, tuple[int, str]]]
+StatValue = int | str | bytes
 
 _SCHEMA: Schema = {
     "XSpace": {
@@ -45,8 +48,8 @@ _SCHEMA: Schema = {
         "id": (1, "int64"),
         "name": (2, "string"),
         "lines": (3, "XLine*"),
-        "event_metadata": (4, "EventEntry*"),
-        "stat_metadata": (5, "StatEntry*"),
+        "event_metadata": (4, "bytes*"),
+        "stat_metadata": (5, "bytes*"),
         "stats": (6, "XStat*"),
     },
     "XLine": {
@@ -65,46 +68,21 @@ _SCHEMA: Schema = {
         "bytes_value": (6, "bytes"),
         "ref_value": (7, "uint64"),
     },
-    "EventEntry": {"key": (1, "int64"), "value": (2, "Metadata")},
-    "StatEntry": {"key": (1, "int64"), "value": (2, "Metadata")},
+    "Entry": {"key": (1, "int64"), "value": (2, "Metadata")},
     "Metadata": {
         "id": (1, "int64"),
         "name": (2, "string"),
         "display_name": (4, "string"),
         "stats": (5, "XStat*"),
     },
+    "Entries": {"keys": (1, "int64*"), "values": (2, "Names")},
+    "Names": {"names": (2, "string*")},
     "EventTimes": {"kind": (1, "int64*"), "offset": (2, "int64*"), "duration": (3, "int64*")},
     "EventStats": {"stats": (4, "XStat*")},
     "RawEventStats": {"stats": (4, "bytes*")},
 }
 _END_OF_EVENT = 2**63 - 1
-
-
-def message_classes(schema: Schema) -> dict[str, Any]:
-    """Classes from {message: {field: (number, type)}}, where `type*` is repeated.
-
-    They live in a pool of their own, and so clash with nobody's copy of the same messages.
-    """
-    field_type = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="tfhooks.proto", package="tfhooks")
-    for name, fields in schema.items():
-        message = file.message_type.add(name=name)
-        for field_name, (number, declared) in fields.items():
-            kind = declared.removesuffix("*")
-            label = field_type.LABEL_OPTIONAL if kind == declared else field_type.LABEL_REPEATED
-            field = message.field.add(name=field_name, number=number, label=label)
-            if kind in schema:
-                field.type, field.type_name = field_type.TYPE_MESSAGE, f".tfhooks.{kind}"
-            else:
-                field.type = getattr(field_type, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    # GetMessageClass came in protobuf 4.22, and GetPrototype went in 6.
-    build = getattr(message_factory, "GetMessageClass", None)
-    build = build or message_factory.MessageFactory(pool).GetPrototype
-    return {name: build(pool.FindMessageTypeByName(f"tfhooks.{name}")) for name in schema}
-
-
+_STAT_FIELDS = {int: "int64_value", str: "str_value", bytes: "bytes_value"}
 _MESSAGES = message_classes(_SCHEMA)
 XSpace = _MESSAGES["XSpace"]
 
@@ -121,40 +99,59 @@ class Plane:
 
     def __init__(self, message: Any) -> None:
         self.message = message
-        self.kinds: dict[int, Any] = {entry.key: entry.value for entry in message.event_metadata}
-        self._stat_names = {entry.key: entry.value.name for entry in message.stat_metadata}
-        self._stat_ids = {name: key for key, name in self._stat_names.items()}
-        self._last_kind = max(self.kinds, default=0)
+        self._entries, self.names = _read_table(message.event_metadata)
+        """The kinds that it came with, as `kind` gives them too. Changes go to `message` alone."""
+        self._stat_names = _read_table(message.stat_metadata)[1]
+        self._stat_ids = dict(zip(self._stat_names.values(), self._stat_names, strict=True))
+        self._last_kind = max(self.names, default=0)
         self._last_stat = max(self._stat_names, default=0)
 
-    def add_kind(self, name: str, display_name: str = "") -> Any:
-        self._last_kind += 1
-        kind = self.message.event_metadata.add(key=self._last_kind).value
-        kind.id, kind.name, kind.display_name = self._last_kind, name, display_name
-        self.kinds[kind.id] = kind
-        return kind
+    def kind(self, key: int) -> Any:
+        """A copy of what the events of one kind share."""
+        return parse(self._entries[key], _MESSAGES["Entry"]).value
+
+    def copy_kind(self, key: int) -> bytes:
+        """Its names, for `add_kinds` or `replace_kinds`."""
+        kind = self.kind(key)
+        return encode_names(str(kind.name), str(kind.display_name))
+
+    def add_kinds(self, kinds: Sequence[bytes]) -> range:
+        """Each is `encode_names`, then any `encode_kind_stats`. Returns their ids."""
+        keys = range(self._last_kind + 1, self._last_kind + 1 + len(kinds))
+        self._last_kind += len(kinds)
+        self.message.event_metadata.extend(map(_entry, keys, kinds))
+        return keys
+
+    def add_kind(self, name: str, stats: bytes = b"") -> int:
+        return self.add_kinds([encode_names(name) + stats])[0]
+
+    def replace_kinds(self, kinds: Mapping[int, bytes]) -> None:
+        """Comes before any other change to the kinds."""
+        kept = [entry for key, entry in self._entries.items() if key not in kinds]
+        self.message.ClearField("event_metadata")
+        self.message.event_metadata.extend([*kept, *map(_entry, kinds, kinds.values())])
 
     def stat_id(self, name: str) -> int:
         """Adds the name if it is new."""
         if name not in self._stat_ids:
-            self._last_stat += 1
-            value = self.message.stat_metadata.add(key=self._last_stat).value
-            value.id, value.name = self._last_stat, name
-            self._stat_ids[name], self._stat_names[value.id] = value.id, name
-        return int(self._stat_ids[name])
+            self._last_stat = key = self._last_stat + 1
+            self.message.stat_metadata.append(_entry(key, encode_names(name)))
+            self._stat_ids[name], self._stat_names[key] = key, name
+        return self._stat_ids[name]
 
-    def add_stat(self, owner: Any, name: str, value: int | str) -> None:
-        if isinstance(value, str):
-            owner.stats.add(metadata_id=self.stat_id(name), str_value=value)
-        else:
-            owner.stats.add(metadata_id=self.stat_id(name), int64_value=value)
-
-    def encode_stats(self, values: Mapping[str, int | str]) -> bytes:
+    def encode_event_stats(self, values: Mapping[str, StatValue]) -> bytes:
         """What to append to a serialized event to give it these stats."""
-        event = _MESSAGES["EventStats"]()
-        for name, value in values.items():
-            self.add_stat(event, name, value)
-        return bytes(event.SerializeToString())
+        return self._encode_stats(4, values)
+
+    def encode_kind_stats(self, values: Mapping[str, StatValue]) -> bytes:
+        return self._encode_stats(5, values)
+
+    def _encode_stats(self, field: int, values: Mapping[str, StatValue]) -> bytes:
+        stats = (
+            _MESSAGES["XStat"](metadata_id=self.stat_id(name), **{_STAT_FIELDS[type(value)]: value})
+            for name, value in values.items()
+        )
+        return b"".join(bytes_field(field, stat.SerializeToString()) for stat in stats)
 
     def read_stat(self, stat: Any) -> tuple[str, Any]:
         name = self._stat_names.get(stat.metadata_id, "")
@@ -165,6 +162,29 @@ class Plane:
 
     def read_stats(self, owner: Any) -> dict[str, Any]:
         return dict(map(self.read_stat, owner.stats))
+
+
+def encode_names(name: str, display_name: str = "") -> bytes:
+    shown = bytes_field(4, display_name.encode()) if display_name else b""
+    return bytes_field(2, name.encode()) + shown
+
+
+def _entry(key: int, metadata: bytes) -> bytes:
+    """A table's entry and its value both begin with the id."""
+    head = number_field(1, key)
+    return head + bytes_field(2, head + metadata)
+
+
+def _read_table(table: Any) -> tuple[dict[int, bytes], dict[int, str]]:
+    """By id, the entries and their names."""
+    entries = table[:]
+    merged = parse(b"".join(entries), _MESSAGES["Entries"])
+    keys, names = merged.keys[:], merged.values.names[:]
+    # An empty field is left out, which puts the columns out of step.
+    if not len(keys) == len(names) == len(entries):
+        parsed = [parse(entry, _MESSAGES["Entry"]) for entry in entries]
+        keys, names = [entry.key for entry in parsed], [entry.value.name for entry in parsed]
+    return dict(zip(keys, entries, strict=True)), dict(zip(keys, map(str, names), strict=True))
 
 
 @dataclass(frozen=True)
@@ -178,84 +198,48 @@ class Events:
     start_ns: Column
     end_ns: Column
 
-    @cached_property
-    def names(self) -> dict[int, str]:
-        return {key: str(kind.name) for key, kind in self.plane.kinds.items()}
-
-    def named(self, test: Callable[[str], object]) -> Column:
-        """The indices of the events whose name passes the test."""
-        return np.flatnonzero(np.isin(self.kind, [k for k, n in self.names.items() if test(n)]))
-
     def stats(self, indices: Column, *names: str) -> list[list[Any]]:
         """For each name, that stat of each of the events, or None."""
         columns: dict[str, list[Any]] = {name: [None] * len(indices) for name in names}
+        if not len(indices):
+            return list(columns.values())
         # An empty stat closes each event.
-        joined = b"\x22\x00".join([*(self.raw[index] for index in indices.tolist()), b""])
+        joined = b"\x22\x00".join([*map(self.raw.__getitem__, indices.tolist()), b""])
+        stats = _MESSAGES["RawEventStats"].FromString(joined).stats[:]
+        wanted = begin_with(stats, 1, map(self.plane.stat_id, names))
+        rows = np.cumsum(np.array(stats, "S1") == b"")[wanted]
         decode = cache(lambda stat: self.plane.read_stat(_MESSAGES["XStat"].FromString(stat)))
-        wanted = _starts_of(map(self.plane.stat_id, names))
-        row = 0
-        for stat in _MESSAGES["RawEventStats"].FromString(joined).stats[:]:
-            if not stat:
-                row += 1
-            elif stat.startswith(wanted):
-                name, value = decode(stat)
-                columns[name][row] = value
+        for row, stat in zip(rows.tolist(), compress(stats, wanted.tolist()), strict=True):
+            name, value = decode(stat)
+            columns[name][row] = value
         return list(columns.values())
 
 
 def read_events(plane: Plane, skip: tuple[str, ...] = ()) -> Events:
     """Leaves out the events whose names start with one of `skip`."""
     lines = plane.message.lines
-    skipped = _starts_of(
-        key for key, kind in plane.kinds.items() if str(kind.name).startswith(skip)
-    )
-    kept = [
-        list(filterfalse(methodcaller("startswith", skipped), line.events[:])) for line in lines
-    ]
-    raw = list(chain.from_iterable(kept))
-    line = np.repeat(np.arange(len(lines), dtype=np.int64), list(map(len, kept)))
+    by_line = [line.events[:] for line in lines]
+    raw = list(chain.from_iterable(by_line))
+    kept = ~begin_with(raw, 1, [key for key, name in plane.names.items() if name.startswith(skip)])
+    raw = list(compress(raw, kept.tolist()))
+    line = np.repeat(np.arange(len(lines), dtype=np.int64), list(map(len, by_line)))[kept]
     # A field that is 0 is left out, so a mark after each event keeps the columns in step.
-    mark = [_END_OF_EVENT]
-    closing = _MESSAGES["EventTimes"](kind=mark, offset=mark, duration=mark).SerializeToString()
+    closing = b"".join(number_field(number, _END_OF_EVENT) for number in (1, 2, 3))
     times = parse(closing.join([b"", *raw, b""]), _MESSAGES["EventTimes"])
     kind, offset, duration = map(_before_marks, (times.kind, times.offset, times.duration))
     origin = np.array([line.timestamp_ns for line in lines], np.int64)[line]
     start, end = origin + offset // 1000, origin + (offset + duration) // 1000
     order = np.lexsort((-end, start, line))
-    raw = [raw[index] for index in order.tolist()]
+    raw = list(map(raw.__getitem__, order.tolist()))
     return Events(plane, raw, kind[order], line[order], start[order], end[order])
 
 
-def _starts_of(metadata_ids: Iterable[int]) -> tuple[bytes, ...]:
-    """An event or a stat begins with its metadata id."""
-    return tuple(b"\x08" + _varint(key) for key in metadata_ids)
-
-
 def _before_marks(field: Sequence[int]) -> Column:
-    values = np.array(field[:], np.int64)
+    values = np.array(field, np.int64)
     last = values[np.flatnonzero(values == _END_OF_EVENT)[1:] - 1]
     return np.where(last == _END_OF_EVENT, 0, last)
 
 
 def encode_events(kind: Column, start_ns: Column, end_ns: Column, stats: bytes) -> list[bytes]:
     """Whole events, or what to append to existing ones. No value may be negative."""
-    if not len(kind):
-        return []
-    columns = (kind, start_ns * 1000, (end_ns - start_ns) * 1000)
-    parts = [_varint_rows(number, column) for number, column in enumerate(columns, 1)]
-    rows = np.hstack([*parts, np.tile(np.frombuffer(stats, np.uint8), (len(kind), 1))])
-    encoded: list[bytes] = rows.view(f"V{rows.shape[1]}").ravel().tolist()
-    return encoded
-
-
-def _varint_rows(number: int, values: Column) -> NDArray[np.uint8]:
-    """A field's tag and value in each row. Varints may be padded, so all get one width."""
-    width = len(_varint(int(values.max())))
-    rows = np.full((len(values), 1 + width), number << 3, np.uint8)
-    for place in range(width):
-        rows[:, 1 + place] = (values >> 7 * place) & 0x7F | (0x80 if place < width - 1 else 0)
-    return rows
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+    return number_rows({1: kind, 2: start_ns * 1000, 3: (end_ns - start_ns) * 1000}, stats)

@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import accumulate
+from typing import Any
 
-from tfhooks_profile import flops, names
-from tfhooks_profile.analysis.counts import Fields, NodeCount, count_node
+from tfhooks_profile import flops, names, tables
+from tfhooks_profile.analysis.counts import NodeCount, count_node
 from tfhooks_profile.analysis.layers import attribute
-from tfhooks_profile.analysis.matching import Matcher
 from tfhooks_profile.analysis.result import Capture
-from tfhooks_profile.analysis.times import Times, share_out
+from tfhooks_profile.analysis.times import Sharer, Times
 from tfhooks_profile.observation import Node, Observation, Work
 from tfhooks_profile.profile import Layer, Loop, Op, Profile
+from tfhooks_profile.recent import Recent
 
 _WORKS_KEPT = 4
+_MEASURED = ("seconds", "launch_seconds", "allocated_bytes", "peak_bytes")
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,26 @@ class _Counted:
     loops: tuple[Loop, ...]
 
     @cached_property
-    def matcher(self) -> Matcher:
-        return Matcher(self.work)
+    def sharer(self) -> Sharer:
+        return Sharer(self.work, self.counts)
+
+    @cached_property
+    def columns(self) -> dict[str, list[Any]]:
+        """The fields of the rows, as far as no trace changes them."""
+        rows = [row for count in self.counts for row in count.rows]
+        return {
+            each.name: [row.get(each.name, each.default) for row in rows] for each in fields(Op)
+        }
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """The index of each row's node."""
+        return [index for index, count in enumerate(self.counts) for _ in count.rows]
+
+    @cached_property
+    def first_rows(self) -> list[int]:
+        """The index of each node's first row, which has its time and memory."""
+        return list(accumulate((len(count.rows) for count in self.counts), initial=0))
 
 
 class Analyser:
@@ -36,12 +57,12 @@ class Analyser:
         """`tell` gets warnings, and must itself leave out repeats."""
         self._tell = tell
         self._raise_errors = raise_errors
-        self._counted: dict[tuple[Work, int], _Counted] = {}
+        self._counted = Recent[_Counted](_WORKS_KEPT)
 
     def analyse(self, observation: Observation) -> Capture:
         work, trace = observation.work, observation.trace
-        counted = self._count(observation)
-        times = share_out(observation, trace, counted.matcher, counted.counts) if trace else Times()
+        counted = self._counted.recall((work, flops.revision()), lambda: self._count(observation))
+        times = counted.sharer.share_out(observation, trace) if trace else Times()
         profile = Profile(
             step=observation.step,
             ops=_ops(counted, times),
@@ -65,15 +86,6 @@ class Analyser:
         )
 
     def _count(self, observation: Observation) -> _Counted:
-        work = observation.work
-        key = (work, flops.revision())
-        if key not in self._counted:
-            if len(self._counted) == _WORKS_KEPT:
-                del self._counted[next(iter(self._counted))]
-            self._counted[key] = self._count_afresh(observation)
-        return self._counted[key]
-
-    def _count_afresh(self, observation: Observation) -> _Counted:
         work, attribution = observation.work, attribute(observation)
         short: dict[str | None, str] = {}
         for loop in work.loops:
@@ -103,16 +115,22 @@ class Analyser:
 
 
 def _ops(counted: _Counted, times: Times) -> tuple[Op, ...]:
-    devices = Counter(row["device"] for row in times.measured.values() if "device" in row)
-    usual_device = devices.most_common(1)[0][0] if devices else ""
-    ops = []
-    for index, (node, count) in enumerate(zip(counted.work.nodes, counted.counts, strict=True)):
-        measured: Fields = {"device": node.device or usual_device} | times.measured.get(index, {})
+    count, devices = len(counted.owners), _devices(counted.work, times)
+    measured: dict[str, list[Any]] = {name: [None] * count for name in _MEASURED}
+    for index, found in times.measured.items():
+        for name, value in found.items():
+            measured[name][counted.first_rows[index]] = value
+    measured["device"] = list(map(devices.__getitem__, counted.owners))
+    # A trace lists its labels in a new order each time.
+    unmatched = (Op(**times.unmatched[key]) for key in sorted(times.unmatched))
+    return (*tables.build_rows(Op, counted.columns | measured, count), *unmatched)
+
+
+def _devices(work: Work, times: Times) -> list[str]:
+    usual = next((name for name, _ in Counter(times.devices.values()).most_common(1)), "")
+    devices = [node.device or usual for node in work.nodes]
+    for index, device in times.devices.items():
         # The profiler shows all logical CPUs as one.
-        if measured["device"] == "CPU:0" and node.device.startswith("CPU"):
-            measured["device"] = node.device
-        first, *others = count.rows
-        ops.append(Op(**first, **measured))
-        ops.extend(Op(**row, device=measured["device"]) for row in others)
-    ops.extend(Op(**row) for row in times.unmatched.values())
-    return tuple(ops)
+        if device != "CPU:0" or not work.nodes[index].device.startswith("CPU"):
+            devices[index] = device
+    return devices

@@ -36,17 +36,9 @@ class Matcher:
             if node.runtime_name:
                 self._exact[node.runtime_name] = index
                 self._inner[_innermost(node.runtime_name)].append(index)
-        self._found: dict[tuple[Label, int], tuple[Owners, tuple[int, ...]]] = {}
 
     def match(self, label: Label, events: int, steps: int) -> tuple[Owners, tuple[int, ...]]:
         """The nodes that get the label's time, and those that one of its events stands for."""
-        if (label, events) not in self._found:
-            if len(self._found) > 8 * len(self._index) + 4096:
-                self._found.clear()
-            self._found[label, events] = self._match(label, events, steps)
-        return self._found[label, events]
-
-    def _match(self, label: Label, events: int, steps: int) -> tuple[Owners, tuple[int, ...]]:
         order = self._work.eager_order.get(label.name, ())
         if len(order) == events:
             owners = np.array([self._index.get(name, NO_OP) for name in order], np.int64)

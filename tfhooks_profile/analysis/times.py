@@ -4,15 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from tfhooks_profile import flops, names
 from tfhooks_profile.analysis.counts import Fields, NodeCount
-from tfhooks_profile.analysis.matching import EARLIER_STEP, NO_OP, Matcher
+from tfhooks_profile.analysis.matching import EARLIER_STEP, NO_OP, Matcher, Owners
 from tfhooks_profile.analysis.scopes import is_gradient, scope_of
-from tfhooks_profile.observation import Label, Observation, Trace
+from tfhooks_profile.observation import Label, Observation, Trace, Work
 from tfhooks_profile.profile import UNMATCHED
+from tfhooks_profile.protos import Column
 
 _PLUMBING = re.compile(
     r"(Ref)?(Enter|Exit|Identity|Merge|NextIteration|Switch)|Const|ControlTrigger|LoopCond|NoOp"
@@ -24,63 +27,97 @@ _PLUMBING = re.compile(
 @dataclass
 class Times:
     measured: dict[int, Fields] = field(default_factory=lambda: defaultdict(dict))
-    """By the index of the node."""
+    """By the index of the node, as are `devices`."""
+    devices: dict[int, str] = field(default_factory=dict)
     unmatched: dict[tuple[str, str], Fields] = field(default_factory=dict)
     label_names: list[str] = field(default_factory=list)
     label_flops: list[int | None] = field(default_factory=list)
 
 
-def share_out(
-    observation: Observation, trace: Trace, matcher: Matcher, counts: Sequence[NodeCount]
-) -> Times:
-    nodes, steps, times = observation.work.nodes, observation.steps, Times()
-    taken = {row["name"] for count in counts for row in count.rows}
-    events = np.bincount(trace.label, minlength=len(trace.labels)).tolist()
-    seconds = (np.bincount(trace.label, trace.self_ns, len(trace.labels)) / 1e9).tolist()
-    by_label = np.lexsort((trace.start_ns, trace.label))
-    ends = np.cumsum(events).tolist()
+class _Route(NamedTuple):
+    """Where a label's time goes."""
 
-    def give(owner: int, label: Label, total: float, executions: int) -> Fields:
-        if owner == NO_OP:
-            row = _unmatched_row(times, label, taken)
-            row["executions"] += max(executions // steps, 1)
-        else:
-            row = times.measured[owner]
+    owners: Owners
+    name: str
+    """Of the row that gets it."""
+    flops: int | None
+    """Of one event."""
+
+
+class Sharer:
+    """Serves all steps that have the same work, and matches each of their labels once."""
+
+    def __init__(self, work: Work, counts: Sequence[NodeCount]) -> None:
+        self._nodes = work.nodes
+        self._counts = counts
+        self._matcher = Matcher(work)
+        self._names = {row["name"] for count in counts for row in count.rows}
         # An execution that unrolls its steps has separate ops for each.
-        runtime_name = nodes[owner].runtime_name if owner != NO_OP else ""
-        repeats = steps if not runtime_name or names.BOUNDARY in runtime_name else 1
-        _add(row, label, total / repeats, observation)
-        return row
+        self._in_every_step = [
+            not node.runtime_name or names.BOUNDARY in node.runtime_name for node in work.nodes
+        ]
+        self._routes: dict[tuple[Label, int, int], _Route] = {}
 
-    for index, label in enumerate(trace.labels):
-        owners, covered = matcher.match(label, events[index], steps)
-        name = names.display(names.canonical(label.name))
-        if not isinstance(owners, int):
-            own_ns = trace.self_ns[by_label[ends[index] - events[index] : ends[index]]]
-            totals, runs = np.bincount(owners + 1, own_ns), np.bincount(owners + 1)
-            for slot in np.flatnonzero(runs).tolist():
-                give(slot - 1, label, float(totals[slot]) / 1e9, int(runs[slot]))
-        elif owners != EARLIER_STEP and events[index]:
-            row = give(owners, label, seconds[index], events[index])
-            name = row["name"] if owners == NO_OP else nodes[owners].name
-        times.label_names.append(name)
-        times.label_flops.append(_mean_flops([counts[each] for each in covered]))
-    return times
+    def share_out(self, observation: Observation, trace: Trace) -> Times:
+        steps, times, taken = observation.steps, Times(), set(self._names)
+        if len(self._routes) > 4 * len(trace.labels):
+            self._routes.clear()
+        events = np.bincount(trace.label, minlength=len(trace.labels)).tolist()
+        seconds = (np.bincount(trace.label, trace.self_ns, len(trace.labels)) / 1e9).tolist()
+        own_ns = cache(lambda: _own_times_by_label(trace, events))
+
+        def give(owner: int, label: Label, name: str, total: float, executions: int) -> str:
+            if owner == NO_OP:
+                row = _unmatched_row(times, label, name, taken)
+                row["executions"] += max(executions // steps, 1)
+                _add(row, label, total / steps, observation)
+                return str(row["name"])
+            repeats = steps if self._in_every_step[owner] else 1
+            _add(times.measured[owner], label, total / repeats, observation)
+            if not label.launch:
+                times.devices[owner] = label.device
+            return name
+
+        for index, (label, count) in enumerate(zip(trace.labels, events, strict=True)):
+            key = (label, count, steps)
+            owners, name, each = self._routes.get(key) or self._route(*key)
+            if not isinstance(owners, int):
+                totals, runs = np.bincount(owners + 1, own_ns()[index]), np.bincount(owners + 1)
+                for slot in np.flatnonzero(runs).tolist():
+                    give(slot - 1, label, name, float(totals[slot]) / 1e9, int(runs[slot]))
+            elif owners != EARLIER_STEP and count:
+                name = give(owners, label, name, seconds[index], count)
+            times.label_names.append(name)
+            times.label_flops.append(each)
+        return times
+
+    def _route(self, label: Label, events: int, steps: int) -> _Route:
+        owners, covered = self._matcher.match(label, events, steps)
+        if isinstance(owners, int) and owners >= 0 and events:
+            name = self._nodes[owners].name
+        else:
+            name = names.display(names.canonical(label.name))
+        route = _Route(owners, name, _mean_flops([self._counts[each] for each in covered]))
+        self._routes[label, events, steps] = route
+        return route
+
+
+def _own_times_by_label(trace: Trace, events: Sequence[int]) -> list[Column]:
+    in_order = trace.self_ns[np.lexsort((trace.start_ns, trace.label))]
+    return np.split(in_order, np.cumsum(events)[:-1])
 
 
 def _add(row: Fields, label: Label, seconds: float, observation: Observation) -> None:
     column = "launch_seconds" if label.launch else "seconds"
     row[column] = row.get(column, 0.0) + seconds
-    if not label.launch:
-        row["device"] = label.device
-        if (allocation := observation.allocations.get(label.name)) is not None:
-            row["allocated_bytes"] = row.get("allocated_bytes", 0) + allocation.allocated_bytes
-            row["peak_bytes"] = max(row.get("peak_bytes", 0), allocation.peak_bytes)
+    if not label.launch and (allocation := observation.allocations.get(label.name)) is not None:
+        row["allocated_bytes"] = row.get("allocated_bytes", 0) + allocation.allocated_bytes
+        row["peak_bytes"] = max(row.get("peak_bytes", 0), allocation.peak_bytes)
 
 
-def _unmatched_row(times: Times, label: Label, taken: set[str]) -> Fields:
-    pooled = _PLUMBING.fullmatch(label.op_type)
-    name = f"({label.op_type})" if pooled else names.display(names.canonical(label.name))
+def _unmatched_row(times: Times, label: Label, name: str, taken: set[str]) -> Fields:
+    if _PLUMBING.fullmatch(label.op_type):
+        name = f"({label.op_type})"
     key = (name, label.device)
     if key not in times.unmatched:
         phase = "backward" if is_gradient(scope_of(name), ()) else "other"

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from operator import add
 from typing import Any
 
-from tensorboard.compat.proto import config_pb2, graph_pb2, node_def_pb2, step_stats_pb2
+import numpy as np
+from tensorboard.compat.proto import graph_pb2, node_def_pb2, step_stats_pb2
 
+from tfhooks_profile import tables
 from tfhooks_profile.analysis.result import Capture
 from tfhooks_profile.observation import Work
 from tfhooks_profile.profile import UNMATCHED, Op, Shape
+from tfhooks_profile.protos import bytes_field, message_classes, number_rows
 
 MAX_NODES = 100_000
 
@@ -18,6 +22,16 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.>/-]")
 _DEVICE = re.compile(r"(?:(.+)-(\d+)/)?([A-Z_]+:\d+)")
 _UNMATCHED_SCOPE = "unmatched_time"
 _UNKNOWN_FLOPS = "not counted"
+_DRAWN_FROM = ("name", "op_type", "flops", "device")
+"""All that a graph takes from its rows and not from its `Work`."""
+_RunMetadata = message_classes(
+    {
+        "RunMetadata": {"step_stats": (1, "StepStats"), "function_graphs": (4, "Graphs")},
+        "Graphs": {"pre_optimization_graph": (2, "bytes")},
+        "StepStats": {"dev_stats": (1, "DeviceStats*")},
+        "DeviceStats": {"device": (1, "string"), "node_stats": (2, "bytes*")},
+    }
+)["RunMetadata"]
 
 
 class GraphBuilder:
@@ -25,28 +39,64 @@ class GraphBuilder:
 
     def __init__(self) -> None:
         self._key: object = None
-        self._graph = b""
-        self._names: dict[str, str] = {}
+        self._drawing: _Drawing | None = None
 
     def run_metadata(self, capture: Capture) -> bytes:
         """The graph with this capture's FLOPs on its cards, and this capture's times."""
+        ops = capture.profile.ops
+        key = (capture.work, [tables.column(ops, name) for name in _DRAWN_FROM])
+        if self._drawing is None or key != self._key:
+            self._drawing, self._key = _Drawing(capture), key
+        return self._drawing.with_stats(ops)
+
+
+class _Drawing:
+    """A graph, and for each of its nodes that has rows, the fixed part of a record."""
+
+    def __init__(self, capture: Capture) -> None:
         rows, strays = _rows_by_node(capture)
-        key = (capture.work, _cards(rows))
-        if key != self._key:
-            self._names = _node_names(capture.work, rows)
-            self._graph = _graph(capture.work, rows, self._names, "").SerializeToString()
-            self._key = key
-        metadata = config_pb2.RunMetadata()
-        graph = metadata.function_graphs.add().pre_optimization_graph
-        graph.MergeFromString(self._graph)
-        shown = {self._names[name]: found for name, found in rows.items()}
+        names = _node_names(capture.work, rows)
+        graph = _graph(capture.work, rows, names, "")
+        shown = {names[name]: found for name, found in rows.items()}
         wanted = {row.name: f"{_UNMATCHED_SCOPE}/{row.name.strip('()')}" for row in strays}
         stray_names = _safe_names(wanted, shown)
         for row in strays:
             shown.setdefault(stray_names[row.name], []).append(row)
         for name in stray_names.values():
             graph.node.add(name=name, op=_safe(shown[name][0].op_type))
-        _add_stats(metadata.step_stats, shown)
+        self._graph = graph.SerializeToString()
+
+        order = sorted((name for name in shown if shown[name]), key=lambda name: name.split("/"))
+        node_of = {id(row): at for at, name in enumerate(order) for row in shown[name]}
+        self._node = np.array([node_of[id(row)] for row in capture.profile.ops], np.int64)
+        self._records = [
+            bytes_field(1, name.encode()) + _outputs(shown[name][0].output_shapes) for name in order
+        ]
+        self._devices: dict[str, list[int]] = {}
+        for at, name in enumerate(order):
+            self._devices.setdefault(full_device(shown[name][0].device), []).append(at)
+
+    def with_stats(self, ops: Sequence[Op]) -> bytes:
+        """The tab gives a scope the time from its first start to its last end.
+
+        That is the sum over its nodes once they are laid end to end in the order of their paths.
+        """
+        seconds = np.bincount(self._node, [op.seconds or 0 for op in ops], len(self._records))
+        # The tab takes a start of 0 for no start.
+        micros = np.cumsum(np.append(1, 1e6 * seconds)).round().astype(np.int64)
+        sizes = tables.column(ops, "allocated_bytes")
+        if sizes.count(None) == len(sizes):
+            sizes = tables.column(ops, "output_bytes")
+        # A fused kernel puts out one tensor, however many rows it has.
+        size = np.zeros(len(self._records), np.int64)
+        np.maximum.at(size, self._node, [each or 0 for each in sizes])
+        times = number_rows({2: micros[:-1], 5: np.diff(micros)})
+        records = list(map(add, map(add, self._records, times), map(_memory, size.tolist())))
+        metadata = _RunMetadata(function_graphs={"pre_optimization_graph": self._graph})
+        for device, nodes in self._devices.items():
+            metadata.step_stats.dev_stats.add(
+                device=device, node_stats=list(map(records.__getitem__, nodes))
+            )
         return bytes(metadata.SerializeToString())
 
 
@@ -71,11 +121,6 @@ def _rows_by_node(capture: Capture) -> tuple[dict[str, list[Op]], list[Op]]:
         else:
             rows.get(owner, strays).append(row)
     return rows, strays
-
-
-def _cards(rows: Mapping[str, list[Op]]) -> list[tuple[int | None, str]]:
-    """All that a graph takes from its rows and not from its `Work`."""
-    return [(row.flops, row.device) for found in rows.values() for row in found]
 
 
 def _graph(work: Work, rows: Mapping[str, list[Op]], names: Mapping[str, str], suffix: str) -> Any:
@@ -119,35 +164,15 @@ def _attributes(
     return bytes(node.SerializeToString())
 
 
-def _add_stats(stats: Any, rows: Mapping[str, list[Op]]) -> None:
-    """The tab gives a scope the time from its first start to its last end.
-
-    That is the sum over its nodes once they are laid end to end in the order of their paths.
-    """
-    allocated = any(row.allocated_bytes is not None for found in rows.values() for row in found)
-    devices: dict[str, Any] = {}
-    # The tab takes a start of 0 for no start.
-    micros = 1.0
-    for name in sorted((name for name in rows if rows[name]), key=lambda name: name.split("/")):
-        found = rows[name]
-        device = full_device(found[0].device)
-        if device not in devices:
-            devices[device] = stats.dev_stats.add(device=device)
-        start = round(micros)
-        micros += 1e6 * sum(row.seconds or 0 for row in found)
-        record = devices[device].node_stats.add(
-            node_name=name, all_start_micros=start, all_end_rel_micros=round(micros) - start
-        )
-        # A fused kernel puts out one tensor, however many rows it has.
-        size = max((row.allocated_bytes if allocated else row.output_bytes) or 0 for row in found)
-        record.MergeFromString(_memory(size, found[0].output_shapes))
+@lru_cache(maxsize=4096)
+def _memory(size: int) -> bytes:
+    record = step_stats_pb2.NodeExecStats(memory=[{"total_bytes": size}] if size else [])
+    return bytes(record.SerializeToString())
 
 
 @lru_cache(maxsize=4096)
-def _memory(size: int, shapes: tuple[Shape | None, ...]) -> bytes:
+def _outputs(shapes: tuple[Shape | None, ...]) -> bytes:
     record = step_stats_pb2.NodeExecStats()
-    if size:
-        record.memory.add(total_bytes=size)
     for slot, shape in enumerate(shapes):
         described = record.output.add(slot=slot).tensor_description.shape
         described.SetInParent()

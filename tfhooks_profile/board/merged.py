@@ -61,7 +61,7 @@ class _Chart:
         self.latest_origin_ns = end_ns = origin_ns
         for events in _read(path):
             pid = self._process(profile, events.plane.message.name)
-            templates = {key: _template(events.plane, key, pid) for key in events.plane.kinds}
+            templates = {key: _template(events.plane, key, pid) for key in events.plane.names}
             tids = [self._thread(pid, line) for line in events.plane.message.lines]
             self.events.append(_fill(templates, events, tids, origin_ns, path))
             end_ns = max(end_ns, origin_ns + int(events.end_ns.max()))
@@ -95,7 +95,7 @@ def _read(path: str) -> Iterator[xplane.Events]:
 
 
 def _template(plane: xplane.Plane, key: int, pid: int) -> str:
-    kind = plane.kinds[key]
+    kind = plane.kind(key)
     args = f'"name":{quoted(str(kind.name))}'
     if flops := plane.read_stats(kind).get("FLOPs"):
         args += f',"FLOPs":{quoted(str(flops))}'

@@ -3,17 +3,18 @@
 import re
 import socket
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-from tfhooks_profile import files, xplane
+from tfhooks_profile import files, names, xplane
 from tfhooks_profile.analysis.result import Capture
 from tfhooks_profile.board.training_mark import mark_as_training
 from tfhooks_profile.lanes import pack_lanes
 from tfhooks_profile.observation import Trace
-from tfhooks_profile.xplane import Column, Plane
+from tfhooks_profile.protos import Column
+from tfhooks_profile.xplane import Plane
 
 SUFFIX = ".xplane.pb"
 
@@ -24,7 +25,6 @@ _GPU = re.compile(r"GPU:(\d+)$")
 _COPIES = {"MemcpyH2D": "MemcpyHToD", "MemcpyD2H": "MemcpyDToH", "MemcpyD2D": "MemcpyDToD"}
 _DEVICE_STEP_LINE = 0xDEADBEEF - 2**32
 _INPUT = "IteratorGetNext"
-_ENCLOSES = "tfhooks_profile/call"
 _IN_STEP: Mapping[str, int | str] = {xplane.GROUP_STAT: 0}
 
 
@@ -39,7 +39,7 @@ def host_name() -> str:
 
 def annotated_xspace(capture: Capture, trace: Trace) -> bytes:
     """The trace with its step marked, and the profile's names and FLOPs on its ops."""
-    space = _from_columns(trace) if trace.xspace is None else xplane.parse(trace.xspace)
+    space = _from_columns(capture, trace) if trace.xspace is None else xplane.parse(trace.xspace)
     for message in space.planes:
         if message.name == xplane.HOST_PLANE:
             line = message.lines.add(id=xplane.STEP_LINE, name="Steps")
@@ -48,36 +48,50 @@ def annotated_xspace(capture: Capture, trace: Trace) -> bytes:
         else:
             continue
         plane = Plane(message)
-        _describe_ops(plane, capture, trace)
+        if trace.xspace is not None:
+            _describe_ops(plane, trace.kind_labels[message.name], capture, trace)
         _mark_step(plane, line, capture, trace)
     if capture.profile.mode == "train":
         mark_as_training(space)
     return bytes(space.SerializeToString())
 
 
-def _describe_ops(plane: Plane, capture: Capture, trace: Trace) -> None:
-    label_stat = plane.stat_id(xplane.LABEL_STAT)
-    rename = plane.message.name == xplane.HOST_PLANE or trace.xspace is None
-    for kind in plane.kinds.values():
-        if not kind.stats or kind.stats[0].metadata_id != label_stat:
-            continue
-        number = kind.stats[0].int64_value
-        del kind.stats[0]
-        label = trace.labels[number]
-        name = capture.label_names[number] if capture.label_names else label.name
-        if rename and label.op_type not in _COPIES:
-            # Without a type, a call stays out of the statistics, where its ops already are.
-            whole = kind.name != _ENCLOSES
-            kind.name = _op_event_name(name or label.name, label.op_type) if whole else name
-            # The trace viewer's search reads only the display name.
-            kind.display_name = name or label.name
-        flops = capture.label_flops[number] if capture.label_flops else None
-        if flops is not None and not label.launch:
-            # The trace viewer hides a stat named `flops`.
-            plane.add_stat(kind, "FLOPs", f"{flops:,}")
+def _describe_ops(plane: Plane, kinds: Mapping[int, int], capture: Capture, trace: Trace) -> None:
+    if plane.message.name == xplane.HOST_PLANE:
+        shown = _shown_names(capture, trace)
+        titles = [_op_names(shown[at], trace.labels[at].op_type) for at in kinds.values()]
+    else:
+        # A GPU's kernels keep their own names.
+        titles = list(map(plane.copy_kind, kinds))
+    stats = _flops_stats(plane, capture, trace)
+    plane.replace_kinds(
+        {key: title + stats[at] for (key, at), title in zip(kinds.items(), titles, strict=True)}
+    )
 
 
-@lru_cache(maxsize=8192)
+def _shown_names(capture: Capture, trace: Trace) -> list[str]:
+    given = capture.label_names or [""] * len(trace.labels)
+    return [name or label.name for name, label in zip(given, trace.labels, strict=True)]
+
+
+def _flops_stats(plane: Plane, capture: Capture, trace: Trace) -> list[bytes]:
+    """By label. The trace viewer hides a stat named `flops`."""
+    encode = cache(lambda flops: plane.encode_kind_stats({"FLOPs": f"{flops:,}"}))
+    counts = capture.label_flops or [None] * len(trace.labels)
+    return [
+        b"" if flops is None or label.launch else encode(flops)
+        for flops, label in zip(counts, trace.labels, strict=True)
+    ]
+
+
+@lru_cache(maxsize=names.CACHED)
+def _op_names(name: str, op_type: str) -> bytes:
+    if op_type in _COPIES:
+        return xplane.encode_names(_COPIES[op_type])
+    # The trace viewer's search reads only the display name.
+    return xplane.encode_names(_op_event_name(name, op_type), name)
+
+
 def _op_event_name(name: str, op_type: str) -> str:
     name, op_type = _NOT_IN_NAME.sub("_", name.strip("()")), _NOT_IN_TYPE.sub("_", op_type)
     if not re.match(r"[A-Za-z0-9.]", name):
@@ -91,14 +105,12 @@ def _op_event_name(name: str, op_type: str) -> str:
 def _mark_step(plane: Plane, line: Any, capture: Capture, trace: Trace) -> None:
     last, count = capture.profile.step, capture.profile.steps_per_execution
     name = str(last) if count == 1 else f"{last} ({count} steps)"
-    stats = plane.encode_stats({**_IN_STEP, "step_name": name})
-    kind, start, end = np.array(
-        [[plane.add_kind(f"step {name}").id], [0], [trace.step_ns]], np.int64
-    )
+    stats = plane.encode_event_stats({**_IN_STEP, "step_name": name})
+    kind, start, end = np.array([[plane.add_kind(f"step {name}")], [0], [trace.step_ns]], np.int64)
     line.events.extend(xplane.encode_events(kind, start, end, stats))
 
 
-def _from_columns(trace: Trace) -> Any:
+def _from_columns(capture: Capture, trace: Trace) -> Any:
     space = xplane.XSpace(hostnames=[host_name()])
     planes = {"": Plane(space.planes.add(name=xplane.HOST_PLANE))}
     places = [(label.device, label.launch) for label in trace.labels]
@@ -109,30 +121,32 @@ def _from_columns(trace: Trace) -> Any:
         if gpu not in planes:
             planes[gpu] = Plane(space.planes.add(id=int(gpu), name=xplane.GPU_PLANE_PREFIX + gpu))
         title = f"{device} launches" if launch else device
-        _add_lines(planes[gpu], trace, np.flatnonzero(place == number), title, on_gpu=bool(gpu))
+        _add_lines(planes[gpu], capture, trace, np.flatnonzero(place == number), title)
     return space
 
 
-def _add_lines(plane: Plane, trace: Trace, index: Column, title: str, *, on_gpu: bool) -> None:
+def _add_lines(plane: Plane, capture: Capture, trace: Trace, index: Column, title: str) -> None:
+    on_gpu = plane.message.name != xplane.HOST_PLANE
     index = index[np.argsort(trace.start_ns[index], kind="stable")]
     start = np.maximum(trace.start_ns[index], 0)
     end = start + np.maximum(trace.duration_ns[index], 0)
     encloses = trace.self_ns[index] < trace.duration_ns[index]
     pairs, which = np.unique(2 * trace.label[index] + encloses, return_inverse=True)
+    shown, flops = _shown_names(capture, trace), _flops_stats(plane, capture, trace)
     kinds, gpu_stats = [], []
     for number, is_call in (divmod(pair, 2) for pair in pairs.tolist()):
-        label = trace.labels[number]
-        kind = plane.add_kind(_ENCLOSES if is_call else _COPIES.get(label.op_type, ""))
-        plane.add_stat(kind, xplane.LABEL_STAT, number)
-        kinds.append(kind.id)
+        name, label = shown[number], trace.labels[number]
+        # Without a type, a call stays out of the statistics, where its ops already are.
+        named = xplane.encode_names(name, name) if is_call else _op_names(name, label.op_type)
+        kinds.append(named + flops[number])
         if on_gpu:
             op = _COPIES.get(label.op_type) or _op_event_name(label.name, label.op_type)
-            gpu_stats.append(plane.encode_stats({"correlation_id": 1, "tf_op": op}))
-    kind = np.array(kinds, np.int64)[which]
+            gpu_stats.append(plane.encode_event_stats({"correlation_id": 1, "tf_op": op}))
+    kind = np.array(plane.add_kinds(kinds), np.int64)[which]
     lane = pack_lanes(trace.thread[index], start, end)
     for number in range(lane.max(initial=-1) + 1):
         chosen = np.flatnonzero(lane == number)
-        stats = plane.encode_stats(_IN_STEP)
+        stats = plane.encode_event_stats(_IN_STEP)
         events = xplane.encode_events(kind[chosen], start[chosen], end[chosen], stats)
         if on_gpu:
             events = [

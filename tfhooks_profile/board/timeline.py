@@ -11,7 +11,7 @@ from tfhooks_profile.board.graph import full_device
 from tfhooks_profile.board.merged import merged_timeline
 from tfhooks_profile.lanes import pack_lanes
 from tfhooks_profile.observation import Node, Trace
-from tfhooks_profile.xplane import Column
+from tfhooks_profile.protos import Column
 
 __all__ = ["chrome_trace", "merged_timeline"]
 

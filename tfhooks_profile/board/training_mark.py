@@ -6,7 +6,8 @@ trace's XLA programs. So the trace gets a program that does nothing, in a gradie
 
 from typing import Any
 
-from tfhooks_profile.xplane import HLO_STAT, METADATA_PLANE, Plane, message_classes
+from tfhooks_profile.protos import message_classes
+from tfhooks_profile.xplane import HLO_STAT, METADATA_PLANE, Plane
 
 _NAME = "tfhooks_training_mark"
 _PROGRAM_ID = 2**62
@@ -47,6 +48,5 @@ _PROGRAM = _Hlo(
 def mark_as_training(space: Any) -> None:
     existing = [plane for plane in space.planes if plane.name == METADATA_PLANE]
     plane = Plane(existing[0] if existing else space.planes.add(name=METADATA_PLANE))
-    kind = plane.add_kind(f"{_NAME}({_PROGRAM_ID})")
-    kind.stats.add(metadata_id=plane.stat_id(HLO_STAT), bytes_value=_PROGRAM)
-    plane.add_stat(kind, "program_id", _PROGRAM_ID)
+    stats = plane.encode_kind_stats({HLO_STAT: _PROGRAM, "program_id": _PROGRAM_ID})
+    plane.add_kind(f"{_NAME}({_PROGRAM_ID})", stats)

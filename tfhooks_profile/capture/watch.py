@@ -1,11 +1,10 @@
 """Watches one real step of TensorFlow 2: its trace, its function calls and its eager ops."""
 
 import contextlib
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -18,6 +17,7 @@ from tfhooks_profile.capture.graph.sightings import Sightings
 from tfhooks_profile.capture.merge import merge
 from tfhooks_profile.observation import Trace, Work
 from tfhooks_profile.profile import Uncounted
+from tfhooks_profile.recent import Recent
 
 MAX_TRACED_EXECUTIONS = 2**20
 """A trace of more ops than this would take gigabytes, so such a step is counted but not timed."""
@@ -25,7 +25,6 @@ MAX_TRACED_EXECUTIONS = 2**20
 _FUNCTIONS_KEPT = 64
 _STEPS_KEPT = 8
 
-Kept = TypeVar("Kept")
 Guard = Callable[[str], AbstractContextManager[None]]
 
 
@@ -46,27 +45,18 @@ class Memory:
     """What one run remembers from capture to capture."""
 
     def __init__(self) -> None:
-        self._counters: OrderedDict[bytes, Counter] = OrderedDict()
-        self._steps: OrderedDict[Any, Work] = OrderedDict()
+        self._counters = Recent[Counter](_FUNCTIONS_KEPT)
+        self._steps = Recent[Work](_STEPS_KEPT)
 
     def counter(self, function: Any) -> Counter:
-        return _recall(self._counters, function.name, lambda: Counter(function), _FUNCTIONS_KEPT)
+        return self._counters.recall(function.name, lambda: Counter(function))
 
     def step(self, calls: Sequence[Work], eager: Work) -> Work:
         """Equal steps get the same object, so that their analysis is reused."""
         shape = [(node.name, node.runs, node.inputs, repr(node.attrs)) for node in eager.nodes]
         key = (*calls, *shape, *eager.eager_order.values())
         parts = [eager, *calls] if eager.nodes or not calls else calls
-        return _recall(self._steps, key, lambda: merge(parts), _STEPS_KEPT)
-
-
-def _recall(cache: OrderedDict[Any, Kept], key: Any, make: Callable[[], Kept], size: int) -> Kept:
-    if key not in cache:
-        cache[key] = make()
-        if len(cache) > size:
-            cache.popitem(last=False)
-    cache.move_to_end(key)
-    return cache[key]
+        return self._steps.recall(key, lambda: merge(parts))
 
 
 @dataclass(frozen=True)

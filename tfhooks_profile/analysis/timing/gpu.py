@@ -8,10 +8,11 @@ from functools import cache
 import numpy as np
 
 from tfhooks_profile.analysis.timing.hlo import Modules
-from tfhooks_profile.analysis.timing.host import OP_EVENT
-from tfhooks_profile.analysis.timing.spans import Labels, Mask, Ops, holds_any, one_axis
+from tfhooks_profile.analysis.timing.kinds import OP_EVENT
+from tfhooks_profile.analysis.timing.spans import Labels, Ops, holds_any, one_axis
 from tfhooks_profile.observation import Label
-from tfhooks_profile.xplane import GPU_PLANE_PREFIX, STREAM_LINE_PREFIX, Column, Events
+from tfhooks_profile.protos import Column, Mask
+from tfhooks_profile.xplane import GPU_PLANE_PREFIX, STREAM_LINE_PREFIX, Events
 
 _COPY = re.compile(r"memcpy([HDP])(?:2|To)([HDP])", re.IGNORECASE)
 _LINK = "correlation_id"
@@ -39,7 +40,7 @@ def gpu_ops(events: Events, in_step: Mask, labels: Labels, modules: Modules) -> 
 
     @cache
     def find(kind: int, op: str | None, hlo: str | None, module: str, program: int) -> Label:
-        kernel = events.names.get(kind, "")
+        kernel = events.plane.names.get(kind, "")
         if copy := _COPY.match(kernel):
             op_type = "Memcpy" + f"{copy[1]}2{copy[2]}".upper().replace("P", "D")
             return Label(op_type, op_type, device)

@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from tfhooks_profile.observation import Label
-from tfhooks_profile.xplane import HLO_STAT, METADATA_PLANE, Plane, message_classes
+from tfhooks_profile.protos import message_classes
+from tfhooks_profile.xplane import HLO_STAT, METADATA_PLANE, Plane
 
 XLA = "XLA"
 """The op type of compiled work that maps to no op of the user's."""
@@ -33,7 +34,7 @@ class Modules:
     def __init__(self, space: Any) -> None:
         self._protos: dict[str, bytes] = {}
         for plane in (Plane(plane) for plane in space.planes if plane.name == METADATA_PLANE):
-            for kind in plane.kinds.values():
+            for kind in map(plane.kind, plane.names):
                 if proto := plane.read_stats(kind).get(HLO_STAT):
                     self._protos[kind.name] = proto
         self._sources: dict[tuple[str | None, int | None], Mapping[str, tuple[str, str]]] = {}

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from tfhooks_profile.analysis.timing.hlo import XLA, Modules
+from tfhooks_profile.analysis.timing.kinds import HOST, Kinds
 from tfhooks_profile.analysis.timing.spans import (
     Labels,
-    Mask,
     Ops,
     Union,
     holds_any,
@@ -16,10 +16,8 @@ from tfhooks_profile.analysis.timing.spans import (
     time_in_children,
 )
 from tfhooks_profile.observation import Label
-from tfhooks_profile.xplane import Column, Events
-
-HOST = "CPU:0"
-OP_EVENT = re.compile(r"([\w.][^:\s]*):([A-Z_][\w>]*)")
+from tfhooks_profile.protos import Column, Mask
+from tfhooks_profile.xplane import Events
 
 _EAGER_CALL = "EagerLocalExecute: "
 _EAGER_OP = re.compile(_EAGER_CALL + r"_?[A-Z][\w>]*")
@@ -31,19 +29,19 @@ _DATASET_CODE = ("Iterator::", "InstantiatedCapturedFunction::", "IteratorGetNex
 _NO_OP = -1
 
 
-def host_ops(events: Events, in_step: Mask, labels: Labels, modules: Modules) -> Ops:
+def host_ops(events: Events, kinds: Kinds, in_step: Mask, labels: Labels, modules: Modules) -> Ops:
     at, until = one_axis(events)
-    ours = in_step & ~_in_input_pipeline(events, at, until)
+    ours = in_step & ~_in_input_pipeline(events, kinds, at, until)
     label = np.full(len(at), _NO_OP, np.int64)
     finish = events.end_ns.copy()
-    _mark_kernels(events, labels, label)
-    _mark_asynchronous(events, labels, label, finish)
-    thunks = _mark_thunks(events, labels, label, finish, modules)
+    label[kinds.kernels] = labels.number(kinds.labels)[kinds.kernel_label]
+    _mark_asynchronous(events, kinds, labels, label, finish)
+    thunks = _mark_thunks(events, kinds, labels, label, finish, modules)
     label[~ours] = _NO_OP
-    _mark_eager(events, labels, label, ours)
+    _mark_eager(events, kinds, labels, label, ours)
 
     index = np.flatnonzero(label != _NO_OP)
-    runs = events.named(lambda name: name == "FunctionRun")
+    runs = kinds.named(lambda name: name == "FunctionRun")
     calls = holds_any(at[index], until[index], at[runs[ours[runs]]])
     label, compiled = _label_compiled_calls(labels, label[index], calls)
     children = time_in_children(at[index], until[index])
@@ -59,16 +57,11 @@ def host_ops(events: Events, in_step: Mask, labels: Labels, modules: Modules) ->
     return Ops(events=events, index=index, label=label, end_ns=end, self_ns=own)
 
 
-def _mark_kernels(events: Events, labels: Labels, label: Column) -> None:
-    index = events.named(OP_EVENT.fullmatch)
-    kinds, which = np.unique(events.kind[index], return_inverse=True)
-    found = (events.names[kind].split(":") for kind in kinds.tolist())
-    label[index] = labels.number(Label(name, op_type, HOST) for name, op_type in found)[which]
-
-
-def _mark_asynchronous(events: Events, labels: Labels, label: Column, finish: Column) -> None:
+def _mark_asynchronous(
+    events: Events, kinds: Kinds, labels: Labels, label: Column, finish: Column
+) -> None:
     """Ops such as IteratorGetNext and the collectives leave an event at each of their ends."""
-    index = events.named(lambda name: name == "ExecutorState::ProcessAsync::Start")
+    index = kinds.named(lambda name: name == "ExecutorState::ProcessAsync::Start")
     names, op_types, links = events.stats(index, "name", "kernel_type", "_p")
     found = zip(map(str, names), map(str, op_types), strict=True)
     number = labels.number(Label(name, op_type, HOST) for name, op_type in found)
@@ -77,24 +70,23 @@ def _mark_asynchronous(events: Events, labels: Labels, label: Column, finish: Co
     label[index] = number
     # A receive only waits for ops that are counted where they ran.
     label[index[np.array([op_type in _RECEIVES for op_type in op_types], bool)]] = _NO_OP
-    done = events.named(lambda name: name == "ExecutorState::ProcessAsync::Done")
+    done = kinds.named(lambda name: name == "ExecutorState::ProcessAsync::Done")
     _extend(events, finish, index, links, done)
 
 
 def _mark_thunks(
-    events: Events, labels: Labels, label: Column, finish: Column, modules: Modules
+    events: Events, kinds: Kinds, labels: Labels, label: Column, finish: Column, modules: Modules
 ) -> Column:
     """XLA's instructions on a CPU. All events of one name are such, or none is."""
-    kinds, first = np.unique(events.kind, return_index=True)
-    is_thunk = np.array([found is not None for found in events.stats(first, "hlo_op")[0]], bool)
-    index = np.flatnonzero(np.isin(events.kind, kinds[is_thunk]))
+    (instruction,) = events.stats(kinds.first_of_others, "hlo_op")
+    index = kinds.where([found is not None for found in instruction])
     instructions, module_names, programs, links = events.stats(
         index, "hlo_op", "hlo_module", "program_id", "_p"
     )
     find = cache(modules.label)
     found = zip(instructions, module_names, programs, strict=True)
     label[index] = labels.number(find(*key, HOST) for key in found)
-    _extend(events, finish, index, links, events.named(lambda name: name.startswith(_THUNK_END)))
+    _extend(events, finish, index, links, kinds.named(lambda name: name.startswith(_THUNK_END)))
     return index
 
 
@@ -106,20 +98,20 @@ def _extend(
     finish[index] = np.maximum(finish[index], [ends.get(link, 0) for link in links])
 
 
-def _mark_eager(events: Events, labels: Labels, label: Column, ours: Mask) -> None:
+def _mark_eager(events: Events, kinds: Kinds, labels: Labels, label: Column, ours: Mask) -> None:
     """An eager op has only a type, on the event around that of its kernel."""
-    calls = events.named(lambda name: name.startswith(_EAGER_CALL))
-    kernels = events.named(lambda name: name == "EagerKernelExecute")
+    calls = kinds.named(lambda name: name.startswith(_EAGER_CALL))
+    kernels = kinds.named(lambda name: name == "EagerKernelExecute")
     kernels = kernels[ours[kernels] & (kernels > calls.min(initial=len(label)))]
     call = calls[np.searchsorted(calls, kernels) - 1]
-    is_op = np.isin(call, events.named(_EAGER_OP.fullmatch))
+    is_op = np.isin(call, kinds.named(_EAGER_OP.fullmatch))
     is_op &= events.line[call] == events.line[kernels]
-    kernels, kinds = kernels[is_op], events.kind[call[is_op]]
+    kernels, call_kinds = kernels[is_op], events.kind[call[is_op]]
     marked = np.flatnonzero(label != _NO_OP)
-    for kind in np.unique(kinds).tolist():
-        op_type = events.names[kind].removeprefix(_EAGER_CALL)
+    for kind in np.unique(call_kinds).tolist():
+        op_type = events.plane.names[kind].removeprefix(_EAGER_CALL)
         (number,) = labels.number([Label(op_type, op_type, HOST)])
-        alike = kernels[kinds == kind]
+        alike = kernels[call_kinds == kind]
         # Some eager ops run as a function of one node, which then has an event of its own.
         inner = events.start_ns[marked[label[marked] == number]]
         label[alike[~holds_any(events.start_ns[alike], events.end_ns[alike], inner)]] = number
@@ -128,7 +120,12 @@ def _mark_eager(events: Events, labels: Labels, label: Column, ours: Mask) -> No
 def _label_compiled_calls(labels: Labels, label: Column, calls: Mask) -> tuple[Column, Mask]:
     """A call that starts no executor is compiled."""
     known = labels.all()
-    renamed = labels.number(map(_as_compiled, known))[label]
+    types = {each.op_type for each in known}
+    of_calls = {op_type for op_type in types if op_type in _CALLS or _FUNCTION.fullmatch(op_type)}
+    changed = [number for number, each in enumerate(known) if each.op_type in of_calls]
+    numbers = np.arange(len(known))
+    numbers[changed] = labels.number(_as_compiled(known[number]) for number in changed)
+    renamed = numbers[label]
     compiled = (renamed != label) & ~calls
     return np.where(compiled, renamed, label), compiled
 
@@ -138,31 +135,32 @@ def _as_compiled(label: Label) -> Label:
     if function and label.name == label.op_type:
         # The number in a function's name differs from one run to the next.
         return Label(f"xla/{function[1]}", XLA, label.device)
-    return label._replace(op_type=XLA) if function or label.op_type in _CALLS else label
+    return label._replace(op_type=XLA)
 
 
-def _in_input_pipeline(events: Events, at: Column, until: Column) -> Mask:
+def _in_input_pipeline(events: Events, kinds: Kinds, at: Column, until: Column) -> Mask:
     threads = [
         # The step's own ops can follow its IteratorGetNext on that op's thread.
         line.name.startswith("tf_data_") and not line.name.startswith("tf_data_iterator_get_next")
         for line in events.plane.message.lines
     ]
     code = np.concatenate(
-        [events.named(lambda name: name.startswith(_DATASET_CODE)), _dataset_executors(events)]
+        [
+            kinds.named(lambda name: name.startswith(_DATASET_CODE)),
+            _dataset_executors(events, kinds),
+        ]
     )
     on_own_thread: Mask = np.array(threads, bool)[events.line]
     return on_own_thread | Union(at[code], until[code]).holds(at)
 
 
-def _dataset_executors(events: Events) -> Column:
+def _dataset_executors(events: Events, kinds: Kinds) -> Column:
     """tf.data's functions can run on the step's threads, though under ids of their own."""
-    (started,) = events.stats(
-        events.named(lambda name: name in ("FunctionRun", "SessionRun")), "id"
-    )
-    (datasets,) = events.stats(events.named(lambda name: name.startswith(_DATASET_CODE[1])), "id")
+    (started,) = events.stats(kinds.named(lambda name: name in ("FunctionRun", "SessionRun")), "id")
+    (datasets,) = events.stats(kinds.named(lambda name: name.startswith(_DATASET_CODE[1])), "id")
     # A function whose start is not in the trace was running before the step.
     ours = set(started) - set(datasets)
-    executors = events.named(lambda name: name == "ExecutorState::Process")
+    executors = kinds.named(lambda name: name == "ExecutorState::Process")
     if not started:
         return executors[:0]
     (runs,) = events.stats(executors, "id")

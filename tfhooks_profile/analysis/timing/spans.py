@@ -4,12 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfhooks_profile.observation import Label
-from tfhooks_profile.xplane import Column, Events
-
-Mask = NDArray[np.bool_]
+from tfhooks_profile.protos import Column, Mask
+from tfhooks_profile.xplane import Events
 
 
 @dataclass(frozen=True, kw_only=True)

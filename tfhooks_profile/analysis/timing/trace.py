@@ -1,5 +1,6 @@
 """Turns the profiler's record into columns of op times, and into a record of the step alone."""
 
+import operator
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,12 @@ from tfhooks_profile import xplane
 from tfhooks_profile.analysis.timing.gpu import find_launches, gpu_ops, mark_launches
 from tfhooks_profile.analysis.timing.hlo import Modules
 from tfhooks_profile.analysis.timing.host import host_ops
-from tfhooks_profile.analysis.timing.spans import Labels, Mask, Ops, Union
+from tfhooks_profile.analysis.timing.kinds import Kinds
+from tfhooks_profile.analysis.timing.spans import Labels, Ops, Union
 from tfhooks_profile.lanes import pack_lanes
 from tfhooks_profile.observation import Trace
-from tfhooks_profile.xplane import Column, Events, Plane
+from tfhooks_profile.protos import Column, Mask
+from tfhooks_profile.xplane import Events, Plane
 
 _YEAR_2001_NS = 10**18
 # The runtime's own bookkeeping is most of a trace. Some of it is of no use at all...
@@ -50,15 +53,16 @@ def read_trace(xspace: bytes) -> Trace:
     hosts, gpus = _events(space, xplane.HOST_PLANE), _events(space, xplane.GPU_PLANE_PREFIX)
     if not hosts:
         raise ValueError("the profiler's trace has no host events")
-    host, clock = hosts[0], _clock(hosts[0])
+    host, kinds = hosts[0], Kinds(hosts[0])
+    clock = _clock(host, kinds)
     epoch_ns = _epoch(space, clock)
     labels, modules = Labels(), Modules(space)
 
     in_step = clock.in_step(host.start_ns)
     launches = find_launches(host, gpus)
     host = _on_clock(host, clock)
-    planes, kept = [host_ops(host, in_step, labels, modules)], [in_step.copy()]
-    kept[0][host.named(lambda name: name.startswith(_SCAFFOLDING))] = False
+    planes, kept = [host_ops(host, kinds, in_step, labels, modules)], [in_step.copy()]
+    kept[0][kinds.named(lambda name: name.startswith(_SCAFFOLDING))] = False
     kept[0][planes[0].index] = True
     for gpu, launch in zip(gpus, launches, strict=True):
         # A GPU runs behind the host, so a kernel belongs where its launch does.
@@ -76,11 +80,13 @@ def read_trace(xspace: bytes) -> Trace:
             for ops, first in zip(planes, first_lines, strict=False)
         ]
     )
-    for ops, keep in zip(planes, kept, strict=True):
-        _rewrite(ops, np.searchsorted(used, ops.label), keep)
+    kind_labels = {
+        ops.events.plane.message.name: _rewrite(ops, np.searchsorted(used, ops.label), keep)
+        for ops, keep in zip(planes, kept, strict=True)
+    }
     order, known = np.argsort(start, kind="stable"), labels.all()
     return Trace(
-        labels=tuple(known[number] for number in used.tolist()),
+        labels=tuple(map(known.__getitem__, used.tolist())),
         label=label[order],
         start_ns=start[order],
         duration_ns=(end - start)[order],
@@ -89,6 +95,7 @@ def read_trace(xspace: bytes) -> Trace:
         epoch_ns=epoch_ns,
         step_ns=int(end.max(initial=clock.read(np.array([clock.end_ns]))[0])),
         xspace=space.SerializeToString(),
+        kind_labels=kind_labels,
     )
 
 
@@ -97,11 +104,11 @@ def _events(space: Any, prefix: str) -> list[Events]:
     return [xplane.read_events(Plane(plane), _NOISE) for plane in planes]
 
 
-def _clock(host: Events) -> _Clock:
-    steps = host.named(lambda name: name == xplane.STEP_EVENT)
+def _clock(host: Events, kinds: Kinds) -> _Clock:
+    steps = kinds.named(lambda name: name == xplane.STEP_EVENT)
     if not len(steps):
         raise ValueError(f"the profiler's trace has no event named {xplane.STEP_EVENT}")
-    own = host.named(lambda name: name == xplane.OWN_WORK_EVENT)
+    own = kinds.named(lambda name: name == xplane.OWN_WORK_EVENT)
     return _Clock(
         int(host.start_ns[steps].min()),
         int(host.end_ns[steps].max()),
@@ -125,13 +132,11 @@ def _on_clock(events: Events, clock: _Clock, *, keep_length: bool = False) -> Ev
     return Events(events.plane, events.raw, events.kind, events.line, start, end)
 
 
-def _rewrite(ops: Ops, label: Column, keep: Mask) -> None:
-    """Leaves in the plane the kept events, with each op's pointing to its label."""
+def _rewrite(ops: Ops, label: Column, keep: Mask) -> dict[int, int]:
+    """Leaves in the plane the kept events. Returns the label of each kind of op event."""
     events, plane = ops.events, ops.events.plane
-    kind, end, line = events.kind.copy(), events.end_ns.copy(), events.line.copy()
-    pairs, which = np.unique(kind[ops.index] << 32 | label, return_inverse=True)
-    added = [_labelled_kind(plane, *divmod(pair, 2**32)) for pair in pairs.tolist()]
-    kind[ops.index] = np.array(added, np.int64)[which]
+    end, line = events.end_ns.copy(), events.line.copy()
+    kind, kind_labels = _one_label_per_kind(ops, label, keep)
 
     # XProf drops events that overlap without nesting, as an asynchronous op's would.
     outlasts = ops.end_ns > end[ops.index]
@@ -144,9 +149,9 @@ def _rewrite(ops: Ops, label: Column, keep: Mask) -> None:
 
     index = np.flatnonzero(keep)
     index = index[np.lexsort((events.start_ns[index], line[index]))]
-    group = plane.encode_stats({xplane.GROUP_STAT: 0})
+    group = plane.encode_event_stats({xplane.GROUP_STAT: 0})
     changes = xplane.encode_events(kind[index], events.start_ns[index], end[index], group)
-    changed = [events.raw[i] + change for i, change in zip(index.tolist(), changes, strict=True)]
+    changed = list(map(operator.add, map(events.raw.__getitem__, index.tolist()), changes))
     bounds = np.searchsorted(line[index], np.arange(len(plane.message.lines) + 1)).tolist()
     for position in reversed(range(len(plane.message.lines))):
         message = plane.message.lines[position]
@@ -155,9 +160,18 @@ def _rewrite(ops: Ops, label: Column, keep: Mask) -> None:
         message.events.extend(changed[bounds[position] : bounds[position + 1]])
         if not message.events:
             del plane.message.lines[position]
+    return kind_labels
 
 
-def _labelled_kind(plane: Plane, original: int, label: int) -> int:
-    kind = plane.add_kind(plane.kinds[original].name, plane.kinds[original].display_name)
-    plane.add_stat(kind, xplane.LABEL_STAT, label)
-    return int(kind.id)
+def _one_label_per_kind(ops: Ops, label: Column, keep: Mask) -> tuple[Column, dict[int, int]]:
+    """Copies a kind whose events differ in their labels, as those of all eager kernels do."""
+    plane, kind = ops.events.plane, ops.events.kind.copy()
+    slot = np.zeros_like(kind)
+    slot[ops.index] = label + 1
+    pairs, which = np.unique((kind << 32 | slot)[keep], return_inverse=True)
+    keys, slots = pairs >> 32, pairs & 0xFFFFFFFF
+    repeated = np.flatnonzero(np.diff(keys) == 0) + 1
+    keys[repeated] = plane.add_kinds(list(map(plane.copy_kind, keys[repeated].tolist())))
+    kind[keep] = keys[which]
+    labelled = slots > 0
+    return kind, dict(zip(keys[labelled].tolist(), (slots[labelled] - 1).tolist(), strict=True))

@@ -1,7 +1,6 @@
 """Counts the calls of one function, doing as little as it can on the training thread."""
 
 import functools
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +17,7 @@ from tfhooks_profile.capture.graph.site import Site
 from tfhooks_profile.capture.graph.values import Evaluator, Origin
 from tfhooks_profile.observation import Work
 from tfhooks_profile.profile import Uncounted
+from tfhooks_profile.recent import Recent
 
 CACHED_SHAPES = 8
 
@@ -66,18 +66,17 @@ class Counter:
         self._compiled = is_compiled(runtime_function)
         self.executions = 0
         """How many ops the latest walk met."""
-        self._settled: OrderedDict[Hashable, Count] = OrderedDict()
-        self._needs_weights: bool | None = None
+        self._settled = Recent[Count](CACHED_SHAPES)
+        self._needs_weights = True
         self._scalars: dict[int, str] = {}
 
     def before(self, call: Call, framing: Framing) -> Callable[[Sightings | None], Count]:
         """Does what needs the variables as they are now. The rest waits in what it returns."""
         key = (call.signature(), framing, flops.revision())
         if (settled := self._settled.get(key)) is not None:
-            self._settled.move_to_end(key)
             return lambda _: settled
         walk = None
-        if self._needs_weights is not False:
+        if self._needs_weights:
             walk = self._walk(call, framing, Origin.WEIGHTS)
             self._needs_weights = Origin.WEIGHTS in walk.asked
             self._scalars |= {at: tensor.dtype.name for at, tensor in call.scalars.items()}
@@ -100,12 +99,9 @@ class Counter:
         if walk is None:
             walk = self._walk(call, framing, Origin.BATCH)
             if walk.interpreter.undecided or Origin.WEIGHTS in walk.asked:
-                self._needs_weights = None
+                self._needs_weights = True
         if walk.asked <= {Origin.SHAPES}:
-            self._settled[key] = count = walk.count()
-            if len(self._settled) > CACHED_SHAPES:
-                self._settled.popitem(last=False)
-            return count
+            return self._settled.put(key, walk.count())
         if sightings is None:
             return walk.count()
         contradicted = sightings.contradicted(walk.interpreter.root)

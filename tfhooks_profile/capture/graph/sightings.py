@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cached_property
 
 import numpy as np
 
@@ -17,13 +18,18 @@ class Sightings:
     def __init__(self, trace: Trace, steps: int) -> None:
         """A trace of several `steps` tells only of a branch that all of them took."""
         self._one_step = steps == 1
-        self._events: Counter[str] = Counter()
+        self._trace = trace
+
+    @cached_property
+    def _events(self) -> Counter[str]:
+        trace, events = self._trace, Counter[str]()
         counts = np.bincount(trace.label, minlength=len(trace.labels)).tolist()
         for label, count in zip(trace.labels, counts, strict=True):
             # One execution can start any number of kernels on an accelerator.
             if label.launch or "CPU" in label.device:
                 name = _SERIAL.sub("", names.canonical(label.name))
-                self._events[name] = max(self._events[name], count)
+                events[name] = max(events[name], count)
+        return events
 
     def passes(self, site: Site) -> int:
         """0 also where the trace does not show the site's ops, as under XLA."""

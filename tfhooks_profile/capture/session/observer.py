@@ -1,7 +1,7 @@
 """Turns traced steps into Observations. All of it runs off the training thread."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -19,6 +19,7 @@ from tfhooks_profile.capture.session.trace import build_trace
 from tfhooks_profile.capture.session.work import build_work
 from tfhooks_profile.observation import Observation, Tensor, Work
 from tfhooks_profile.profile import Layer, Uncounted
+from tfhooks_profile.recent import Recent
 
 _WORKS_KEPT = 8
 _UPDATE_SCOPE = re.compile(r"([^/]+)/update(?:_[^/]|/)")
@@ -47,7 +48,7 @@ class Observer:
         self._graph = graph
         self._partition_graphs = partition_graphs
         self._decoder = Decoder()
-        self._works: dict[Hashable, Work] = {}
+        self._works = Recent[Work](_WORKS_KEPT)
 
     def observe(self, traced: TracedStep, step: int) -> Observation:
         layout = self._layout
@@ -58,12 +59,10 @@ class Observer:
         if not layout.plan.kernels or not records.kinds:
             work = Work((), gaps=(_NO_RECORDS if layout.plan.kernels else _NO_GRAPHS,))
         else:
-            known = self._works.pop(key) if key in self._works else None
+            known = self._works.get(key)
             work = known or build_work(layout, tally, nesting.confused, records.capped)
             if not tally.used_times:
-                self._works[key] = work
-            if len(self._works) > _WORKS_KEPT:
-                del self._works[next(iter(self._works))]
+                self._works.put(key, work)
         trace, allocations = build_trace(
             records, nesting.caller, layout.plan.kernels, traced.started_ns, traced.duration_ns
         )

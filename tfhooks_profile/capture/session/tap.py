@@ -17,6 +17,7 @@ from tfhooks_profile.capture import private
 from tfhooks_profile.capture.session.fetches import identity, leaves
 from tfhooks_profile.capture.session.observer import Observer, TracedStep
 from tfhooks_profile.observation import Observation, Tensor
+from tfhooks_profile.recent import Recent
 
 _RunOptions = tf.compat.v1.RunOptions
 _OBSERVERS_KEPT = 8
@@ -32,7 +33,7 @@ class Tap:
         self.seconds = 0.0
         """How long the last traced run held the thread, without the work of other hooks."""
         self._guard = guard
-        self._observers: dict[Hashable, tuple[Observer, Any]] = {}
+        self._observers = Recent[tuple[Observer, Any]](_OBSERVERS_KEPT)
         self._restore: Callable[[], None] | None = None
         self._observe: Callable[[int], Observation] | None = None
 
@@ -137,13 +138,10 @@ class Tap:
         self, key: Hashable, metadata: Any, fetches: list[Any], fed: list[Any]
     ) -> Observer:
         """Keeps the fetches and the fed tensors alive, so that the ids in `key` stay theirs."""
-        entry = self._observers.pop(key, None)
+        entry = self._observers.get(key)
         if entry is None:
             graphs = [graph.SerializeToString() for graph in metadata.partition_graphs]
-            entry = Observer(self.session.graph, graphs, fetches), fed
-        self._observers[key] = entry
-        if len(self._observers) > _OBSERVERS_KEPT:
-            del self._observers[next(iter(self._observers))]
+            entry = self._observers.put(key, (Observer(self.session.graph, graphs, fetches), fed))
         return entry[0]
 
     def _fed_tensors(self, feed_dict: Mapping[Any, Any]) -> dict[str, Tensor]:
