@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from tfhooks_profile.failures import Failures
+from tfhooks_profile.lull import Lull
 from tfhooks_profile.options import DEFAULT_MAX_TRACES, Options, checked_directory
 from tfhooks_profile.support import obstacle
 
@@ -61,6 +62,7 @@ class ProfilerCallback:
         )
         self._failures = Failures(raise_errors)
         self._loops: dict[str, _Loop] = {}
+        self._lulls = {mode: Lull() for mode in _FUNCTIONS}
         self._disarm: Callable[[], None] | None = None
         self._steps_trained = 0
         self.model: Any = None
@@ -96,22 +98,28 @@ class ProfilerCallback:
         self._close("predict")
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._before("train", batch)
+        if not self._lulls["train"].enter():
+            self._before("train", batch)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._after("train")
+        if not self._lulls["train"].leave():
+            self._after("train")
 
     def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._before("evaluate", batch)
+        if not self._lulls["evaluate"].enter():
+            self._before("evaluate", batch)
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._after("evaluate")
+        if not self._lulls["evaluate"].leave():
+            self._after("evaluate")
 
     def on_predict_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._before("predict", batch)
+        if not self._lulls["predict"].enter():
+            self._before("predict", batch)
 
     def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._after("predict")
+        if not self._lulls["predict"].leave():
+            self._after("predict")
 
     def _ignore(self, index: int, logs: Any = None) -> None:
         """Keras calls these on every callback."""
@@ -139,11 +147,14 @@ class ProfilerCallback:
             run = StepRun(self._log_dir, self._options, self._failures, mode, self._steps_trained)
             # During validation, the parameters are still those of the training.
             per_epoch = None if "train" in self._loops else (self.params or {}).get("steps")
-            self._loops[mode] = _Loop(run, steps_per_execution(self.model), per_epoch)
+            self._loops[mode] = loop = _Loop(run, steps_per_execution(self.model), per_epoch)
+            if loop.steps_per_execution == 1:
+                self._lulls[mode] = run.recorder.lull
 
     def _close(self, *modes: str) -> None:
         self._restore()
         for mode in modes:
+            self._lulls[mode] = Lull()
             if (loop := self._loops.pop(mode, None)) is not None:
                 if mode == "train":
                     self._steps_trained = loop.run.steps_done

@@ -83,6 +83,10 @@ class Profiler:
         return cast(Callable[Arguments, Result], Wrapped(step, functools.partial(self._call, run)))
 
     def _call(self, run: StepRun, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if (lull := run.recorder.lull).enter() and runs_here():
+            result = step(*args, **kwargs)
+            lull.leave()
+            return result
         if self._closed or not self._is_a_real_call():
             return step(*args, **kwargs)
         if run.recorder.due() and self._is_local():

@@ -74,8 +74,9 @@ def _varint_rows(number: int, values: Column) -> NDArray[np.uint8]:
     """A field's tag and value in each row. Varints may be padded, so all get one width."""
     width = len(_varint(int(values.max(initial=0))))
     rows = np.full((len(values), 1 + width), number << 3, np.uint8)
-    rows[:, 1:] = (values[:, None] >> 7 * np.arange(width)) & 0x7F
-    rows[:, 1:-1] |= 0x80
+    for place in range(width):
+        rows[:, 1 + place] = (values >> 7 * place).astype(np.uint8) | 0x80
+    rows[:, -1] &= 0x7F
     return rows
 
 

@@ -14,6 +14,7 @@ from tfhooks_profile.board.run import RunWriter
 from tfhooks_profile.capture import devices
 from tfhooks_profile.capture.records import open_records
 from tfhooks_profile.failures import Failures
+from tfhooks_profile.lull import Lull
 from tfhooks_profile.observation import Observation
 from tfhooks_profile.options import Options
 from tfhooks_profile.profile import Profile
@@ -29,7 +30,10 @@ _STEPS_DIFFER = (
 
 
 class Recorder:
-    """Records one run in one mode: `due` before each execution, then `ran` or `record`."""
+    """Records one run in one mode: `due` before each execution, then `ran` or `record`.
+
+    A single step that `lull` takes needs none of them.
+    """
 
     def __init__(
         self,
@@ -46,6 +50,7 @@ class Recorder:
 
         `also_write` writes further trace files and returns their paths, to be thinned.
         """
+        self.lull = Lull()
         self._options = options
         self._failures = failures
         self._mode = mode
@@ -66,10 +71,12 @@ class Recorder:
 
     @property
     def steps(self) -> int:
+        self._end_lull()
         return self._schedule.steps
 
     def due(self, steps: int = 1) -> bool:
         """Whether to capture the next execution, which runs `steps` steps."""
+        self._end_lull()
         if not self._schedule.due(perf_counter(), steps):
             return False
         # Work on an earlier capture would show up in this one's trace.
@@ -84,16 +91,17 @@ class Recorder:
 
     def ran(self, seconds: float, steps: int = 1, *, timed: bool = True) -> None:
         """Takes note of an execution that was not captured; not `timed` if others traced it."""
+        self._end_lull()
         job = self._job
         disturbed = not timed or (job is not None and job.started)
         if self._schedule.executions and not disturbed:
             self._step_times.append(seconds / steps)
         self._schedule.ran(seconds, steps)
-        if job is not None:
-            if job.done:
-                self._job = None
-            elif len(self._step_times) >= _TIMED_STEPS_WANTED:
-                job.release()
+        if job is None or job.done:
+            self._job = None
+            self.lull.begin(*self._schedule.lull(perf_counter()))
+        elif len(self._step_times) >= _TIMED_STEPS_WANTED:
+            job.release()
 
     def record(self, observe: Callable[[], Observation], seconds: float, steps: int = 1) -> None:
         """Takes a captured execution that held the training thread for `seconds` in all.
@@ -127,12 +135,19 @@ class Recorder:
         self._schedule.charge(seconds)
 
     def close(self) -> None:
+        self._end_lull()
         if self._job is not None and not self._job.finish(background.PATIENCE_SECONDS):
             self._failures.tell("the last capture is still being written.")
             return
         with self._failures.guard("close the event file"):
             self._board.close()
         self._failures.raise_deferred()
+
+    def _end_lull(self) -> None:
+        for seconds, timed in self.lull.end():
+            if timed:
+                self._step_times.append(seconds)
+            self._schedule.ran(seconds)
 
     def _write(
         self,

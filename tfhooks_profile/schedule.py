@@ -1,7 +1,13 @@
 """Decides which steps are captured."""
 
+from math import inf
+
 COST_SHARE = 0.008
 """The share of step time that self-pacing spends: under the promised 1%, as costs fluctuate."""
+STEP_SECONDS = 10e-6
+"""What a step that is not captured may cost. It comes out of that share."""
+LEAST_SHARE = 0.002
+"""Left for captures, however short the steps are."""
 
 
 class Schedule:
@@ -14,7 +20,7 @@ class Schedule:
         self.steps = 0
         self._captured_steps = 0
         self._captured_at: float | None = None
-        self._seconds_since = 0.0
+        self._earned = 0.0
         self._cost: float | None = None
 
     def due(self, now: float, steps: int = 1) -> bool:
@@ -25,17 +31,27 @@ class Schedule:
             return self.steps + steps - self._captured_steps >= self._save_steps
         if self._save_secs is not None:
             return now - self._captured_at >= self._save_secs
-        return self._cost is not None and self._seconds_since * COST_SHARE >= self._cost
+        return self._cost is not None and self._earned >= self._cost
+
+    def lull(self, now: float) -> tuple[float, float]:
+        """No single step is due while fewer than this many have run, and it is before this time."""
+        if self._captured_at is None:
+            return 0, now
+        if self._save_steps is not None:
+            return self._captured_steps + self._save_steps - self.steps - 1, inf
+        if self._save_secs is not None:
+            return inf, self._captured_at + self._save_secs
+        return inf, now + ((self._cost or 0) - self._earned) / COST_SHARE
 
     def ran(self, seconds: float, steps: int = 1) -> None:
         self.executions += 1
         self.steps += steps
-        self._seconds_since += seconds
+        self._earned += max(seconds * COST_SHARE - STEP_SECONDS, seconds * LEAST_SHARE)
 
     def captured(self, now: float) -> None:
         self._captured_at = now
         self._captured_steps = self.steps
-        self._seconds_since = 0.0
+        self._earned = 0.0
         self._cost = None
 
     def charge(self, seconds: float) -> None:

@@ -117,3 +117,16 @@ def test_a_graph_too_large_is_skipped_with_a_message(run, monkeypatch):
     assert (run.graphs(), run.traces()) == ({}, [FIRST])
     assert run.scalars(2)["profile/flops"] == 6150
     assert "left out of the Graph tab" in run.told[0]
+
+
+def test_equal_steps_share_a_graph_but_not_their_times_or_memory(run):
+    first = capture_of([Op(name="a", op_type="Exp", flops=1, seconds=5e-6, allocated_bytes=8)])
+    slower = dataclasses.replace(first.profile.ops[0], seconds=7e-3, allocated_bytes=2**33)
+    profile = dataclasses.replace(first.profile, step=3, ops=(slower,))
+    run.write(first)
+    run.write(dataclasses.replace(first, profile=profile))
+    found = [records(metadata)["a"] for metadata in run.graphs().values()]
+    assert [(each.all_end_rel_micros, each.memory[0].total_bytes) for each in found] == [
+        (5, 8),
+        (7000, 2**33),
+    ]

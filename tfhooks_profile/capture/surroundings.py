@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -27,9 +27,8 @@ class Surroundings:
         return sum(function.experimental_get_tracing_count() for function in self.functions)
 
 
-def runs_here() -> bool:
-    """False while a graph is being built."""
-    return bool(tf.executing_eagerly())
+runs_here: Callable[[], bool] = tf.executing_eagerly
+"""False while a graph is being built."""
 
 
 def strategy_in_use() -> Any:

@@ -9,12 +9,12 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["NO_GCE_CHECK"] = "true"
 
-from tests.benchmarks.overhead import callback, growth, hook
+from tests.benchmarks.overhead import callback, growth, hook, idle
 from tests.benchmarks.overhead.models import MODELS
 
 PER_MODEL = {"hook": hook.captures, "callback": callback.captures, "run": callback.long_run}
 ONCE = {
-    "idle": lambda: (callback.idle(), hook.idle()),
+    "idle": idle.plain_steps,
     "count": growth.count_against_tfprof,
     "scaling": growth.scaling,
     "memory": growth.many_captures,

@@ -1,7 +1,7 @@
 """The callback, beside Keras's `TensorBoard(profile_batch=...)`."""
 
 import tempfile
-from time import perf_counter
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,11 +12,10 @@ from tests.benchmarks.overhead.measure import (
     interleaved,
     report,
     report_captures,
-    spread,
     timed,
 )
 from tests.benchmarks.overhead.models import MODELS
-from tfhooks_profile import ProfilerCallback, background, load_profiles
+from tfhooks_profile import ProfilerCallback, background
 from tfhooks_profile.capture.tracing import Tracer
 
 
@@ -26,9 +25,9 @@ class Training:
     def __init__(self, name):
         build, batch, self.rounds = MODELS[name]
         self.model = build(keras)
-        data = tf.data.Dataset.from_tensor_slices(batch).batch(len(batch[0])).cache().repeat()
-        self.model.fit(data, steps_per_epoch=3, verbose=0, shuffle=False)
-        self._iterator = iter(data)
+        self.data = tf.data.Dataset.from_tensor_slices(batch).batch(len(batch[0])).cache().repeat()
+        self.model.fit(self.data, steps_per_epoch=3, verbose=0, shuffle=False)
+        self._iterator = iter(self.data)
         self.logs = tempfile.TemporaryDirectory()
 
     def begin(self, callback):
@@ -74,45 +73,41 @@ def captures(name):
 
 
 def long_run(name, seconds=60):
-    """With default settings for a minute, in turns with as many plain steps."""
+    """With default settings for a minute or more, in turns with as many plain steps.
+
+    It lasts from the end of one repeated capture to the end of another, so that it is a fair
+    sample of a long run.
+    """
     training = Training(name)
     ours = training.begin(ProfilerCallback(training.logs.name, raise_errors=True))
     training.step(ours)
     training.step(ours)
+    background.finish_all()
+    # Paying off the first capture would take minutes, with nothing to measure.
+    ours._loops["train"].run.recorder._schedule.charge(0)
+    for _ in range(7):
+        training.step(ours)
     background.finish_all()
     steps = max(int(0.05 / timed(training.step)), 1)
 
     def turn(callback):
         return held_and_total(lambda: [training.step(callback) for _ in range(steps)])[1]
 
-    plain, profiled = [], []
-    while sum(profiled) < seconds:
+    def stored():
+        return len(list(Path(training.logs.name).glob("tfhooks/train/*.profile.json")))
+
+    plain, profiled, counts = [], [], [stored()]
+    while sum(profiled) < seconds or counts[-1] == counts[-2]:
         for times, callback in [(plain, None), (profiled, ours)][:: 1 - 2 * (len(plain) % 2)]:
             times.append(turn(callback))
+        counts.append(stored())
     profiled[-1] += timed(ours.on_train_end)
     ratio = sum(profiled) / sum(plain)
     error = np.std(np.subtract(profiled, plain)) / np.mean(plain) / np.sqrt(len(plain))
     report(
-        f"A run of {seconds} s with default settings, {name}",
+        f"A run of {sum(profiled):.0f} s with default settings, {name}",
         {
             "time / plain time, with its standard error": f"{ratio:.4f} ± {error:.4f}",
-            "captures after the first": len(load_profiles(training.logs.name)) - 1,
+            "captures in it": counts[-1] - counts[0],
         },
     )
-
-
-def idle(steps=20_000):
-    training = Training("mlp")
-    ours = training.begin(ProfilerCallback(training.logs.name, 10**9))
-    training.step(ours)
-    training.step(ours)
-    background.finish_all()
-    costs = []
-    for _ in range(9):
-        started = perf_counter()
-        for batch in range(steps):
-            ours.on_train_batch_begin(batch)
-            ours.on_train_batch_end(batch)
-        costs.append((perf_counter() - started) / steps * 1e6)
-    ours.on_train_end()
-    report("Callback, a step that is not captured", {"our code, in µs": spread(costs)})

@@ -1,22 +1,19 @@
 """The hook, beside TensorFlow's own ProfilerHook and tfprof."""
 
 import tempfile
-from time import perf_counter
 
 import tensorflow as tf
 
 from tests.benchmarks.overhead.measure import (
     held_and_total,
     interleaved,
-    report,
     report_captures,
-    spread,
     timed,
 )
 from tests.benchmarks.overhead.models import MODELS
 from tests.models import session as founding
 from tests.models.keras import keras_2
-from tfhooks_profile import ProfilerHook, background
+from tfhooks_profile import ProfilerHook
 
 v1 = tf.compat.v1
 
@@ -99,21 +96,3 @@ def captures(name):
     report_captures(
         f"Hook, {name}", times, first, ["the stock hook", "it with tfprof"], "the stock hook"
     )
-
-
-def idle(steps=20_000):
-    training = Training("mlp", lambda logs: [ProfilerHook(save_steps=10**9, output_dir=logs)])
-    (ours,) = training.hooks
-    training.step(ours)
-    training.step(ours)
-    background.finish_all()
-    values = v1.train.SessionRunValues(None, v1.RunOptions(), v1.RunMetadata())
-    costs = []
-    for _ in range(9):
-        started = perf_counter()
-        for _ in range(steps):
-            ours.before_run(training.context)
-            ours.after_run(training.context, values)
-        costs.append((perf_counter() - started) / steps * 1e6)
-    ours.end(training.session)
-    report("Hook, a step that is not captured", {"our code, in µs": spread(costs)})

@@ -1,5 +1,6 @@
 """Tells from a run's fetches whether it trains, evaluates or predicts."""
 
+import operator
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -27,7 +28,8 @@ class Modes:
     def __init__(self, graph: Any) -> None:
         self._graph = graph
         self._known: dict[Hashable, tuple[str | None, Any]] = {}
-        self._last: tuple[Any, str | None] = (self, None)
+        self._last: Any = self
+        self._last_mode: str | None = None
         self._updates: set[Any] = set()
 
     @property
@@ -37,15 +39,23 @@ class Modes:
 
     def of(self, fetches: Any) -> str | None:
         """None for a run that only reads variables, and so is no step."""
-        if fetches is not self._last[0]:
-            key = identity(flat := leaves(fetches))
-            if key not in self._known:
-                if len(self._known) >= _FETCHES_KEPT:
-                    self._known.clear()
-                # The entry keeps the fetches alive, so that their ids stay theirs.
-                self._known[key] = self._classify(flat), flat
-            self._last = fetches, self._known[key][0]
-        return self._last[1]
+        last = self._last
+        # Estimator puts the same fetches in a new list at each step.
+        if fetches is last or (
+            type(fetches) is list is type(last)
+            and len(fetches) == len(last)
+            and all(map(operator.is_, fetches, last))
+        ):
+            return self._last_mode
+        key = identity(flat := leaves(fetches))
+        if key not in self._known:
+            if len(self._known) >= _FETCHES_KEPT:
+                self._known.clear()
+            # The entry keeps the fetches alive, so that their ids stay theirs.
+            self._known[key] = self._classify(flat), flat
+        self._last = fetches.copy() if type(fetches) is list else fetches
+        self._last_mode = self._known[key][0]
+        return self._last_mode
 
     def _classify(self, fetches: list[Any]) -> str | None:
         graph = self._graph

@@ -1,8 +1,8 @@
 """Follows one session from step to step."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfhooks_profile.capture import cluster, private, statistics
 from tfhooks_profile.capture.session.modes import Modes
 from tfhooks_profile.capture.session.tap import Tap
+from tfhooks_profile.lull import Lull
 from tfhooks_profile.observation import Observation
 
 SessionRunHook: Any = tf.compat.v1.train.SessionRunHook
@@ -22,10 +23,14 @@ _MIXED = "This session trains through several different fetches; step time is th
 class Recording(Protocol):
     """The part of `Recorder` that is used here."""
 
+    lull: Lull
+
+    @property
+    def steps(self) -> int: ...
     def due(self) -> bool: ...
     def ran(self, seconds: float, *, timed: bool) -> None: ...
     def record(self, observe: Callable[[], Observation], seconds: float) -> None: ...
-    def abandon(self, seconds: float) -> None: ...
+    def abandon(self, seconds: float, steps: int = 1) -> None: ...
     def close(self) -> None: ...
 
 
@@ -40,7 +45,8 @@ class SessionRun:
         self._tap = Tap(session, guard)
         self._modes = Modes(session.graph)
         self._recorders: dict[str, Recording] = {}
-        self._steps: Counter[str] = Counter()
+        self._lulls: dict[str | None, Lull] = {}
+        self._lull: Lull | None = None
         self._mode: str | None = None
         self._attempts = 0
         self._started = 0.0
@@ -50,58 +56,81 @@ class SessionRun:
         return private.session_closed(self._session)
 
     def before(self, fetches: Any) -> None:
+        lull = self._lulls.get(self._modes.of(fetches))
+        if lull is not None and not self._attempts and lull.enter():
+            self._lull = lull
+        else:
+            self._lull = None
+            self._prepare(fetches)
+
+    def after(self, options: Any) -> None:
+        traced_by_others = bool(options and options.trace_level)
+        if self._lull is None:
+            self._finish(traced_by_others)
+        else:
+            self._lull.leave(timed=not traced_by_others)
+
+    def close(self) -> None:
+        self._tap.disarm()
+        self._lulls.clear()
+        while self._recorders:
+            self._recorders.popitem()[1].close()
+
+    def _prepare(self, fetches: Any) -> None:
         attempts, self._attempts, failed_mode = self._attempts, 0, self._mode
         self._mode = None
         if attempts:
             # The captured step raised. In case the trace was the cause, do not insist.
             self._tap.disarm()
             if attempts >= _ATTEMPTS and failed_mode:
-                self._recorders[failed_mode].abandon(self._tap.seconds)
+                self._recorders[failed_mode].abandon(self._tap.seconds, steps=0)
         if (mode := self._modes.of(fetches)) is None:
             return
         if mode not in self._recorders:
             self._recorders[mode] = self._start(mode)
+            self._lulls[mode] = self._recorders[mode].lull
         if self._recorders[mode].due():
             self._attempts = attempts + 1
             self._tap.arm(fetches)
         self._mode = mode
         self._started = perf_counter()
 
-    def after(self, options: Any) -> None:
+    def _finish(self, traced_by_others: bool) -> None:
         now = perf_counter()
         mode, self._mode = self._mode, None
         if mode is None:
             return
-        self._steps[mode] += 1
         recorder = self._recorders[mode]
         if not self._attempts:
-            recorder.ran(now - self._started, timed=not (options and options.trace_level))
+            recorder.ran(now - self._started, timed=not traced_by_others)
             return
         self._attempts = 0
         if (observe := self._tap.take()) is None:
             recorder.abandon(now - self._started)
             return
-        statistics.install()
         step = self._step(mode)
         notes = (_MIXED,) if mode == "train" and self._modes.ways_to_train > 1 else ()
 
         def observation() -> Observation:
+            statistics.install()
             seen = observe(step)
             return dataclasses.replace(seen, notes=seen.notes + notes)
 
         recorder.record(observation, self._tap.seconds + perf_counter() - now)
 
-    def close(self) -> None:
-        self._tap.disarm()
-        while self._recorders:
-            self._recorders.popitem()[1].close()
-
     def _step(self, mode: str) -> int:
         """A run of its own: as a fetch of the step, the read would race with the increment."""
         with self._guard("read the global step"):
-            if (variable := tf.compat.v1.train.get_global_step(self._session.graph)) is not None:
-                return max(int(self._session.run(variable)), 0)
-        return self._steps["train"] or self._steps[mode]
+            if self._read_global_step is not None:
+                return max(int(self._read_global_step()), 0)
+        trained = self._recorders["train"].steps if "train" in self._recorders else 0
+        return trained + 1 if mode == "train" else trained or self._recorders[mode].steps + 1
+
+    @cached_property
+    def _read_global_step(self) -> Any:
+        """None without a global step. A callable takes half the time of `Session.run`."""
+        variable = tf.compat.v1.train.get_global_step(self._session.graph)
+        return None if variable is None else self._session.make_callable(variable)
 
 
 def role(session: Any) -> tuple[str, bool]:

@@ -1,0 +1,95 @@
+"""The short path of plain steps changes neither which steps are captured nor their step time."""
+
+import time
+
+import keras
+import pytest
+import tensorflow as tf
+
+from tests.models.keras import fit, small, small_data
+from tfhooks_profile import Profiler, ProfilerHook, background, load_profiles, lull, recorder
+from tfhooks_profile.failures import Failures
+from tfhooks_profile.options import Options
+
+v1 = tf.compat.v1
+
+STEPS, EVERY = 610, 300
+CAPTURED = [2, 302, 602]
+
+
+@pytest.mark.parametrize(
+    ("save_steps", "save_secs", "expected"),
+    [
+        (1, None, list(range(2, 1001))),
+        (2, None, list(range(2, 1001, 2))),
+        (300, None, [2, 302, 602, 902]),
+        # A capture ends at a whole second, and the 301st step after it starts 300 later.
+        (None, 299.5, [2, 303, 604, 905]),
+        # It costs 1 s, and a step earns 8 ms less 10 µs: 126 steps pay for it.
+        (None, None, list(range(2, 1001, 127))),
+    ],
+)
+def test_the_steps_that_are_due(monkeypatch, tmp_path, save_steps, save_secs, expected):
+    now, due, short = 1.0, [], 0
+    for module in (lull, recorder):
+        monkeypatch.setattr(module, "perf_counter", lambda: now)
+    options = Options(save_steps=save_steps, save_secs=save_secs)
+    run = recorder.Recorder(str(tmp_path), options, Failures(True), mode="train")
+    for step in range(1, 1001):
+        is_due = not run.lull.enter() and run.due()
+        now += 1
+        if run.lull.leave():
+            short += 1
+        elif is_due:
+            due.append(step)
+            run.abandon(1.0)
+        else:
+            run.ran(1.0)
+    assert (due, run.steps) == (expected, 1000)
+    assert short >= 1000 - 3 * len(due) - 5
+
+
+def test_a_callback_across_epochs_and_validation(tmp_path):
+    data = small_data(STEPS // 2, batch=1)
+    profiles = fit(
+        small(keras), data, tmp_path, save_steps=EVERY, epochs=2, validation_data=small_data()
+    )
+    assert [each.step for each in profiles if each.mode == "train"] == CAPTURED
+
+
+def test_a_wrapped_step_that_slows_down_and_sometimes_raises(tmp_path):
+    def step(seconds):
+        time.sleep(seconds)
+        return tf.ones(1) + 1
+
+    with Profiler(tmp_path, EVERY, raise_errors=True) as profiler:
+        wrapped = profiler.wrap(step)
+        for number in range(1, STEPS):
+            wrapped(0.01 if 580 < number < 602 else 0)
+            background.finish_all()
+            if number % 100 == 50:
+                with pytest.raises(ValueError, match="negative"):
+                    wrapped(-1)
+    profiles = load_profiles(tmp_path)
+    assert [each.step for each in profiles] == CAPTURED
+    assert profiles[-1].step_seconds >= 0.01
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_hook_counts_its_runs_and_times_none_that_others_trace(tmp_path, traced):
+    hook = ProfilerHook(EVERY, output_dir=tmp_path, raise_errors=True)
+    options = v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE if traced else 0)
+    with tf.Graph().as_default():
+        loss = tf.square(v1.get_variable("weight", ()))
+        train = v1.train.GradientDescentOptimizer(0.1).minimize(loss)
+        with v1.train.MonitoredSession(hooks=[hook]) as session:
+            fetches = []
+            for _ in range(STEPS):
+                # One list, which trains and then only evaluates.
+                for wanted in (train, loss):
+                    fetches[:] = [wanted]
+                    session.run(fetches, options=options)
+                background.finish_all()
+    profiles = [each for each in load_profiles(tmp_path) if each.mode == "train"]
+    assert [each.step for each in profiles] == CAPTURED
+    assert (profiles[-1].step_seconds is None) == traced
