@@ -107,6 +107,15 @@ def test_an_lstm_has_its_backward_loop_and_its_times(keras, tmp_path):
     assert all(op.seconds and op.loop for op in profile.ops if op.category == "matmul")
 
 
+def test_a_recurrent_layers_parameters_are_on_the_row_that_has_its_products(keras):
+    layers = [keras.layers.LSTM(2, return_sequences=True), keras.layers.GRU(3)]
+    model = keras.Sequential([keras.Input((4, 5)), *layers], name="net")
+    profile = count_flops(model)
+    parameters = {layer.path: layer.parameters for layer in profile.layers if layer.parameters}
+    assert parameters.keys() == by_layer(profile, "forward").keys()
+    assert list(parameters.values()) == [4 * 2 * (5 + 2 + 1), 3 * 3 * (2 + 3 + 2)]
+
+
 def test_a_custom_gradient_belongs_to_its_layer(keras, tmp_path):
     layers = [keras.layers.Dense(4, name="dense"), keras.layers.Activation(tf.nn.silu, name="silu")]
     model = keras.Sequential([keras.Input((5,)), *layers], name="net")

@@ -6,7 +6,7 @@ and a real layer `proj_1` then gives `proj_1_1`. So a name alone can have severa
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -56,12 +56,25 @@ class KerasLayers:
         self._top = _Placed(ModelLayer(name="", kind="", variables={}), "")
         self._top.children = _place(models)
 
-    def rows(self) -> tuple[Layer, ...]:
+    def rows(self, with_ops: Collection[str | None]) -> tuple[Layer, ...]:
         """A weight that layers share counts for the first of them."""
         seen: set[int] = set()
         rows: dict[str, Layer] = {}
+        absorbed: set[_Placed] = set()
         for each in list(self._top.family())[1:]:
-            sizes = each.layer.variables
+            if each in absorbed:
+                continue
+            # A fused recurrent layer never calls its cell, which would then look free.
+            cells = [
+                child
+                for child in each.children
+                if child.layer.kind.endswith("Cell")
+                and not child.children
+                and each.path in with_ops
+                and child.path not in with_ops
+            ]
+            absorbed.update(cells)
+            sizes = {key: n for one in (each, *cells) for key, n in one.layer.variables.items()}
             parameters = sum(size for key, size in sizes.items() if key not in seen)
             seen.update(sizes)
             rows.setdefault(

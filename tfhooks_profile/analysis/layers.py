@@ -46,7 +46,7 @@ def attribute(observation: Observation) -> Attribution:
     }
     _inherit(nodes, {name for name in scope if phase[name] == "backward"} - gradients, phase, layer)
     if observation.models:
-        return Attribution(layer, phase, keras.rows())
+        return Attribution(layer, phase, keras.rows(set(layer.values())))
     return Attribution(layer, phase, observation.scopes or _read_parameters(nodes, layer))
 
 
