@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.report.made import net
-from tfhooks_profile import load_profiles
+from tfhooks_profile import install, load_profiles
 from tfhooks_profile.cli.main import main
 
 RUNS = ["keras", *["estimator"] * bool(find_spec("tensorflow_estimator"))]
@@ -55,3 +55,13 @@ def test_a_timeline_without_traces_is_refused(cli, store):
 def test_without_tensorflow_the_install_command_is_given(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("tfhooks_profile.install.find_spec", lambda name: None)
     assert cli("demo", tmp_path).refused("pip install tensorflow")
+
+
+@pytest.mark.parametrize(
+    ("release", "found", "lacks"),
+    [("2.15.2", None, True), ("2.20.0", None, True), ("2.20.0", 1, False), ("2.21.0", None, False)],
+)
+def test_a_tensorboard_that_would_not_start_is_noticed(monkeypatch, release, found, lacks):
+    monkeypatch.setattr(install, "version", lambda name: release)
+    monkeypatch.setattr(install, "find_spec", lambda name: found)
+    assert install.tensorboard_lacks_setuptools() == lacks

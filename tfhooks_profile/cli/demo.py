@@ -11,7 +11,7 @@ from tfhooks_profile.cli.captures import Captures
 from tfhooks_profile.cli.errors import BadInput
 from tfhooks_profile.cli.show import View
 from tfhooks_profile.cli.startup import start_tensorflow
-from tfhooks_profile.install import install_command
+from tfhooks_profile.install import install_command, tensorboard_lacks_setuptools
 from tfhooks_profile.options import checked_directory
 
 _CAPTURES = 5
@@ -44,6 +44,8 @@ def demo(log_dir: str, steps: int) -> None:
         latest = captures.load(captures.choose("train", None, None).chosen)
         View.of("layer", "text", None).show(run, [latest])
         terminal.emit("\n")
+    if tensorboard_lacks_setuptools():
+        terminal.emit(f"For TensorBoard to start, first run: {install_command('setuptools')}\n")
     if find_spec("xprof") is None:
         terminal.emit(f"For TensorBoard's Profile tab, first run: {install_command('xprof')}\n")
     terminal.emit(f"To see it all, run: tensorboard --logdir {shlex.quote(root)}\n")
