@@ -225,3 +225,10 @@ def test_parameters_that_are_unknown_are_not_shown_as_0(cli, store):
     by_op = cli("report", known, "--by", "op", *JSON).json
     assert (by_op["parameters"], by_op["rows"][0]["parameters"]) == (71, None)
     assert "Total 21,000 21,000 +0 - " in " ".join(cli("diff", known, unknown).out.split())
+
+
+@pytest.mark.parametrize(("seconds", "said"), [(0.02, "no bottleneck"), (5.0, "little to go on")])
+def test_a_step_hidden_in_compiled_code_is_not_called_healthy(cli, store, seconds, said):
+    unnamed = op("xla/step", 0, seconds, op_type="XLA", layer=None, category="unmatched")
+    logs = store(net(extra=[unnamed], step_seconds=seconds + 0.03))
+    assert said in " ".join(cli("report", logs).out.split())

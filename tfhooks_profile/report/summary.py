@@ -28,8 +28,9 @@ def summary_html(profile: Profile) -> str:
 
 def headline(profile: Profile) -> list[str]:
     bound = not profile.complete
+    rounded = f" ({units.flops(profile.flops, bound)})" if profile.flops >= 1000 else ""
     lines = [
-        f"FLOPs: {units.count(profile.flops, bound)} ({units.flops(profile.flops, bound)})",
+        f"FLOPs: {units.count(profile.flops, bound)}{rounded}",
         f"MACs: {units.count(profile.macs, bound)}",
     ]
     if parameters := sum(layer.parameters for layer in profile.layers):

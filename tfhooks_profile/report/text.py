@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Sequence
 
-from tfhooks_profile.analysis.advice import Finding
+from tfhooks_profile.analysis.advice import Finding, blind_spot
 from tfhooks_profile.profile import Profile
 from tfhooks_profile.report import units
 from tfhooks_profile.report.compare import Change
@@ -189,6 +189,8 @@ def _job(job: Job, width: int | None) -> str:
 
 def _advice(report: Report, width: int | None) -> str:
     if not report.findings:
+        if reason := blind_spot(report.latest):
+            return textwrap.fill(f"No advice. {reason}", min(width or _PROSE_WIDTH, _PROSE_WIDTH))
         return "Advice: no bottleneck stands out." if report.total.mean("seconds") else ""
     lines = ["Advice" if len(report.steps) == 1 else "Advice, from the last capture"]
     for number, finding in enumerate(report.findings, 1):

@@ -59,6 +59,14 @@ def test_a_gpu_that_waits_for_launches_has_tiny_ops():
     assert (finding.kind, finding.saving_seconds) == ("tiny_ops", pytest.approx(0.028))
     assert "500 iterations" in finding.evidence
     assert "jit_compile" in finding.change
+    assert "slower" not in finding.change
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_advice_to_compile_for_a_cpu_comes_with_a_warning(compiled):
+    tiny = op("a/AddV2", 10**6, 0.02, executions=2000)
+    (finding,) = advise(step(tiny, compute=0.002, compiled=compiled))
+    assert ("jit_compile" in finding.change, "slower" in finding.change) == (not compiled,) * 2
 
 
 def test_gpu_kernels_near_the_peak_bandwidth_are_memory_bound():

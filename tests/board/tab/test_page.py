@@ -177,6 +177,13 @@ def test_without_advice_the_slowest_ops_are_the_place_to_start(show):
     expect(page.locator("#active-row th")).to_have_text("while_grad/MatMul")
 
 
+def test_a_step_hidden_in_compiled_code_is_not_called_healthy(show):
+    compiled = op("xla/step", "XLA", None, "other", 0, 5.0, category="unmatched")
+    page = show(with_ops(recurrent(), compiled, step_seconds=5.0, traced_seconds=5.0))
+    expect(page.locator("#advice")).to_contain_text("Profile once without jit_compile")
+    expect(page.locator("#advice .pill")).to_be_hidden()
+
+
 def test_names_stay_text(show):
     first = replace(samples.hostile(2), worker=samples.HOSTILE)
     page = show(replace(first, step=3, mode=samples.HOSTILE), first)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from tfhooks_profile.analysis.advice import kernels, waits
-from tfhooks_profile.analysis.advice.step import Finding, Step
+from tfhooks_profile.analysis.advice.step import Finding, Step, seconds_of
+from tfhooks_profile.analysis.timing.hlo import XLA
 from tfhooks_profile.profile import Profile
 
-__all__ = ["Finding", "advise"]
+__all__ = ["Finding", "advise", "blind_spot"]
 
 
 def advise(profile: Profile, peers: Sequence[Profile] = ()) -> list[Finding]:
@@ -24,6 +25,17 @@ def advise(profile: Profile, peers: Sequence[Profile] = ()) -> list[Finding]:
         kernels.slow_layer(step),
     ]
     return sorted(filter(None, findings), key=lambda finding: -(finding.saving_seconds or 0))
+
+
+def blind_spot(profile: Profile) -> str | None:
+    """Why a lack of findings would not mean that the step is healthy."""
+    unnamed = seconds_of(op for op in profile.ops if op.op_type == XLA)
+    if 2 * unnamed <= seconds_of(profile.ops):
+        return None
+    return (
+        "Most op time is in compiled code that names no op, so there is little to go on. "
+        "Profile once without jit_compile, and compare the step times."
+    )
 
 
 def _explained(findings: Sequence[Finding | None]) -> float:

@@ -88,7 +88,8 @@ def memory_bound(step: Step) -> Finding | None:
         f"({slowest(bound, _op_type)}; in {slowest(bound, layer_of)}).",
         change="Move fewer bytes: use mixed precision, or shrink the largest tensors."
         if step.profile.compiled
-        else "Fuse them with XLA (jit_compile=True), or halve the bytes with mixed precision.",
+        else "Fuse them with XLA (jit_compile=True), or halve the bytes with mixed precision."
+        + step.xla_warning,
     )
 
 

@@ -66,6 +66,13 @@ class Step:
         """The fraction of a plain step that these ops take."""
         return seconds_of(ops) / max(self.busy, self.seconds) if self.busy else 0.0
 
+    @property
+    def xla_warning(self) -> str:
+        """To follow advice to compile. TensorFlow 2.15 made one recurrent model 25 times slower."""
+        if self.profile.compiled or any(map(on_accelerator, self.profile.ops)):
+            return ""
+        return " On a CPU, XLA can also be far slower, so compare the step times."
+
     def finding(
         self,
         kind: str,

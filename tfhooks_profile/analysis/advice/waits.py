@@ -141,7 +141,7 @@ def _batching(step: Step) -> str:
     if step.profile.steps_per_execution == 1 and step.seconds < 5 * _START_SECONDS["call"]:
         changes.append("run several steps in one call (steps_per_execution=32 in Keras)")
     sentence = ", or ".join(changes)
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return f"{sentence[0].upper()}{sentence[1:]}.{step.xla_warning}"
 
 
 def _own_work(profile: Profile) -> float:

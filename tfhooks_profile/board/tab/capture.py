@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from tfhooks_profile.analysis.advice import advise
+from tfhooks_profile.analysis.advice import advise, blind_spot
 from tfhooks_profile.board.tab import figures
 from tfhooks_profile.board.tab.figures import Json, exact
 from tfhooks_profile.profile import PHASES, UNMATCHED, Op, Peak, Profile
@@ -61,6 +61,7 @@ def capture_document(
         "uncounted_ops": len(profile.uncounted),
         "notes": profile.notes,
         "advice": [dataclasses.asdict(finding) for finding in advise(profile, peers)],
+        "blind_spot": blind_spot(profile),
         "slowest": _slowest(profile, root.total),
         "job": figures.job(workers, missing) if peers or missing else None,
         "phases": _phases(profile, sums),

@@ -42,8 +42,8 @@ export function advice(actions) {
     el("span", { class: "pill better" }, "No common bottleneck stands out"),
     el("div"),
   ];
-  const show = ({ advice: findings, slowest }) => {
-    verdict.hidden = findings.length > 0 || !slowest.length;
+  const show = ({ advice: findings, slowest, blind_spot: blindSpot }) => {
+    verdict.hidden = findings.length > 0 || !slowest.length || Boolean(blindSpot);
     if (findings.length) {
       const items = findings.map((each) => finding(each, actions));
       fill(
@@ -52,7 +52,7 @@ export function advice(actions) {
         items.length > 1 && hint("Savings can overlap, so they do not add up."),
       );
     } else if (slowest.length) {
-      fill(body, slowestOps(slowest, actions));
+      fill(body, blindSpot && hint(blindSpot), slowestOps(slowest, actions));
     } else {
       fill(body, blank("No op times were measured in this capture, so there is little to go on."));
     }
