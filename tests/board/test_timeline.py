@@ -118,3 +118,17 @@ def test_merging_names_a_damaged_trace_and_says_when_there_is_none(run, tmp_path
     shutil.rmtree(path.parent)
     with pytest.raises(ValueError, match="none of these captures has a stored trace"):
         merged(tmp_path)
+
+
+def test_a_trace_with_any_byte_changed_is_merged_or_named(run, tmp_path):
+    run.write(loop_capture())
+    (path,) = run.path.glob("plugins/profile/*/*")
+    whole, profiles, errors = path.read_bytes(), load_profiles(tmp_path), []
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + b"\xff" + whole[at + 1 :])
+        try:
+            json.loads(timeline.merged_timeline(profiles))
+        except ValueError as error:
+            errors.append(str(error))
+    assert errors
+    assert all(error.startswith(str(path)) for error in errors)

@@ -29,7 +29,10 @@ def merged_timeline(profiles: Sequence[Profile]) -> bytes:
         for profile in same_step:
             for path in _trace_files(profile):
                 run = os.path.dirname(profile.path)
-                ends[run] = chart.add(path, profile, ends.get(run, origin_ns))
+                try:
+                    ends[run] = chart.add(path, profile, ends.get(run, origin_ns))
+                except ValueError as error:
+                    raise ValueError(f"{path}: {error}") from error
     if not chart.events:
         raise ValueError(
             "none of these captures has a stored trace. A run keeps max_traces of them, and a step "
@@ -60,10 +63,10 @@ class _Chart:
         """Returns the time at which the capture ends."""
         self.latest_origin_ns = end_ns = origin_ns
         for events in _read(path):
-            pid = self._process(profile, events.plane.message.name)
+            pid = self._process(profile, str(events.plane.message.name))
             templates = {key: _template(events.plane, key, pid) for key in events.plane.names}
             tids = [self._thread(pid, line) for line in events.plane.message.lines]
-            self.events.append(_fill(templates, events, tids, origin_ns, path))
+            self.events.append(_fill(templates, events, tids, origin_ns))
             end_ns = max(end_ns, origin_ns + int(events.end_ns.max()))
         self.end_ns = max(self.end_ns, end_ns)
         return end_ns
@@ -87,11 +90,8 @@ class _Chart:
 
 
 def _read(path: str) -> Iterator[xplane.Events]:
-    try:
-        planes = [xplane.Plane(plane) for plane in xplane.parse(files.read(path)).planes]
-        return (events for events in list(map(xplane.read_events, planes)) if events.raw)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+    planes = map(xplane.Plane, xplane.parse(files.read(path)).planes)
+    return (events for events in map(xplane.read_events, planes) if events.raw)
 
 
 def _template(plane: xplane.Plane, key: int, pid: int) -> str:
@@ -107,11 +107,11 @@ def _template(plane: xplane.Plane, key: int, pid: int) -> str:
 
 
 def _fill(
-    templates: dict[int, str], events: xplane.Events, tids: list[int], origin_ns: int, path: str
+    templates: dict[int, str], events: xplane.Events, tids: list[int], origin_ns: int
 ) -> bytes:
     kinds, which = np.unique(events.kind, return_inverse=True)
     if not templates.keys() >= set(kinds.tolist()):
-        raise ValueError(f"{path}: damaged (an event has no name)")
+        raise ValueError("damaged (an event has no name)")
     start = divmod(origin_ns + events.start_ns, 1000)
     duration = divmod(events.end_ns - events.start_ns, 1000)
     chosen = [templates[kind] for kind in kinds.tolist()]
