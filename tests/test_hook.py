@@ -150,6 +150,20 @@ def test_validation_and_reads_in_a_training_session_are_kept_apart(graph, tmp_pa
     }
 
 
+@pytest.mark.parametrize("around", [lambda held: held, lambda held: [held]])
+def test_fetches_that_are_changed_in_place_are_read_again(graph, tmp_path, around):
+    loss = tf.reduce_sum(variable(2) ** 2)
+    train, held = v1.train.GradientDescentOptimizer(0.1).minimize(loss), {}
+    with v1.train.MonitoredSession(hooks=[strict_hook(tmp_path, save_steps=100)]) as session:
+        for wanted in (train, loss) * 2:
+            held["wanted"] = wanted
+            session.run(around(held))
+    assert {(each.mode, each.step) for each in load_profiles(tmp_path)} == {
+        ("train", 2),
+        ("evaluate", 2),
+    }
+
+
 def test_a_session_that_trains_two_ways_says_that_its_step_time_is_mixed(graph, tmp_path):
     first, second = (models.minimize(tf.reduce_sum(variable(2) ** 2)) for _ in range(2))
     with v1.train.MonitoredSession(hooks=[strict_hook(tmp_path)]) as session:

@@ -1,6 +1,7 @@
 """The short path of plain steps changes neither which steps are captured nor their step time."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import pytest
@@ -15,6 +16,20 @@ v1 = tf.compat.v1
 
 STEPS, EVERY = 610, 300
 CAPTURED = [2, 302, 602]
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """An entry for each step that took the long path. A capture is written before the next."""
+    steps, due = [], recorder.Recorder.due
+
+    def spy(run, *arguments):
+        steps.append(run)
+        background.finish_all()
+        return due(run, *arguments)
+
+    monkeypatch.setattr(recorder.Recorder, "due", spy)
+    return steps
 
 
 @pytest.mark.parametrize(
@@ -49,15 +64,16 @@ def test_the_steps_that_are_due(monkeypatch, tmp_path, save_steps, save_secs, ex
     assert short >= 1000 - 3 * len(due) - 5
 
 
-def test_a_callback_across_epochs_and_validation(tmp_path):
+def test_a_callback_across_epochs_and_validation(tmp_path, asked):
     data = small_data(STEPS // 2, batch=1)
     profiles = fit(
         small(keras), data, tmp_path, save_steps=EVERY, epochs=2, validation_data=small_data()
     )
     assert [each.step for each in profiles if each.mode == "train"] == CAPTURED
+    assert len(asked) < 30
 
 
-def test_a_wrapped_step_that_slows_down_and_sometimes_raises(tmp_path):
+def test_a_wrapped_step_that_slows_down_and_sometimes_raises(tmp_path, asked):
     def step(seconds):
         time.sleep(seconds)
         return tf.ones(1) + 1
@@ -66,17 +82,34 @@ def test_a_wrapped_step_that_slows_down_and_sometimes_raises(tmp_path):
         wrapped = profiler.wrap(step)
         for number in range(1, STEPS):
             wrapped(0.01 if 580 < number < 602 else 0)
-            background.finish_all()
             if number % 100 == 50:
                 with pytest.raises(ValueError, match="negative"):
                     wrapped(-1)
     profiles = load_profiles(tmp_path)
     assert [each.step for each in profiles] == CAPTURED
     assert profiles[-1].step_seconds >= 0.01
+    assert len(asked) < 30
+
+
+def test_calls_of_a_wrapped_step_that_overlap_each_have_their_own_time(tmp_path, asked):
+    def step(_):
+        time.sleep(0.01)
+        return tf.ones(1) + 1
+
+    with Profiler(tmp_path, 100, raise_errors=True) as profiler, ThreadPoolExecutor(4) as pool:
+        wrapped = profiler.wrap(step)
+        for number in range(6):
+            wrapped(number)
+        list(pool.map(wrapped, range(90)))
+        for number in range(6):
+            wrapped(number)
+    last = load_profiles(tmp_path)[-1]
+    assert (last.step, last.step_seconds >= 0.01) == (102, True)
+    assert len(asked) < 30
 
 
 @pytest.mark.parametrize("traced", [False, True])
-def test_a_hook_counts_its_runs_and_times_none_that_others_trace(tmp_path, traced):
+def test_a_hook_counts_its_runs_and_times_none_that_others_trace(tmp_path, asked, traced):
     hook = ProfilerHook(EVERY, output_dir=tmp_path, raise_errors=True)
     options = v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE if traced else 0)
     with tf.Graph().as_default():
@@ -89,7 +122,7 @@ def test_a_hook_counts_its_runs_and_times_none_that_others_trace(tmp_path, trace
                 for wanted in (train, loss):
                     fetches[:] = [wanted]
                     session.run(fetches, options=options)
-                background.finish_all()
     profiles = [each for each in load_profiles(tmp_path) if each.mode == "train"]
     assert [each.step for each in profiles] == CAPTURED
     assert (profiles[-1].step_seconds is None) == traced
+    assert len(asked) < 30

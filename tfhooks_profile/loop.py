@@ -84,8 +84,9 @@ class Profiler:
 
     def _call(self, run: StepRun, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if (lull := run.recorder.lull).enter() and runs_here():
+            started = perf_counter()
             result = step(*args, **kwargs)
-            lull.leave()
+            lull.add(perf_counter() - started)
             return result
         if self._closed or not self._is_a_real_call():
             return step(*args, **kwargs)

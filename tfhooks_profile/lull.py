@@ -12,8 +12,6 @@ class Lull:
     A real step empties the CPU's caches, and each call after it then costs a microsecond or two.
     """
 
-    __slots__ = ("_started", "_steps", "_steps_left", "_until")
-
     def __init__(self) -> None:
         self._started: float | None = None
         self._steps_left = 0.0
@@ -40,6 +38,11 @@ class Lull:
         self._steps.append((perf_counter() - started, timed))
         self._steps_left -= 1
         return True
+
+    def add(self, seconds: float) -> None:
+        """In place of `leave`, for steps that can overlap and so must time themselves."""
+        self._steps.append((seconds, True))
+        self._steps_left -= 1
 
     def end(self) -> list[tuple[float, bool]]:
         """Each of its steps' seconds, and whether it is `timed`."""

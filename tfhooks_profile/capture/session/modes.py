@@ -17,6 +17,7 @@ from tfhooks_profile.capture.session.fetches import (
 
 _Keys = tf.compat.v1.GraphKeys
 _FETCHES_KEPT = 256
+_FLAT = (list, tuple)
 _WRITER = re.compile("Assign|Scatter|CountUpTo")
 _APPLY = re.compile("(Resource)?(Sparse)?(Accumulator)?Apply[A-Z]")
 _READERS = ("VarHandleOp", "VariableV2", "ReadVariableOp", "Identity", "Const")
@@ -28,7 +29,7 @@ class Modes:
     def __init__(self, graph: Any) -> None:
         self._graph = graph
         self._known: dict[Hashable, tuple[str | None, Any]] = {}
-        self._last: Any = self
+        self._last_leaves: list[Any] = [self]
         self._last_mode: str | None = None
         self._updates: set[Any] = set()
 
@@ -39,13 +40,10 @@ class Modes:
 
     def of(self, fetches: Any) -> str | None:
         """None for a run that only reads variables, and so is no step."""
-        last = self._last
-        # Estimator puts the same fetches in a new list at each step.
-        if fetches is last or (
-            type(fetches) is list is type(last)
-            and len(fetches) == len(last)
-            and all(map(operator.is_, fetches, last))
-        ):
+        kind, last = type(fetches), self._last_leaves
+        items = fetches.values() if kind is dict else fetches if kind in _FLAT else (fetches,)
+        # The container says nothing: Estimator makes a new one each step, and users change theirs.
+        if len(items) == len(last) and all(map(operator.is_, items, last)):
             return self._last_mode
         key = identity(flat := leaves(fetches))
         if key not in self._known:
@@ -53,8 +51,7 @@ class Modes:
                 self._known.clear()
             # The entry keeps the fetches alive, so that their ids stay theirs.
             self._known[key] = self._classify(flat), flat
-        self._last = fetches.copy() if type(fetches) is list else fetches
-        self._last_mode = self._known[key][0]
+        self._last_mode, self._last_leaves = self._known[key][0], flat
         return self._last_mode
 
     def _classify(self, fetches: list[Any]) -> str | None:
