@@ -4,6 +4,8 @@ import gc
 import resource
 import tempfile
 import tracemalloc
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import keras
@@ -55,6 +57,15 @@ def first_capture(step):
         return held_and_total(lambda: wrapped(tf.eye(4)))[1]
 
 
+def without_collections(step):
+    """A large graph's objects set off full garbage collections, which a small one's never do."""
+    gc.disable()
+    try:
+        return first_capture(step)
+    finally:
+        gc.enable()
+
+
 def peak_memory(step):
     tracemalloc.start()
     first_capture(step)
@@ -69,13 +80,14 @@ def scaling():
         "ops": [(500, 2), (5000, 2)],
     }.items():
         small, large = (chain(*size) for size in sizes)
-        times = interleaved(
-            {step: lambda step=step: first_capture(step) for step in (small, large)}, 5
-        )
+        contenders = product((first_capture, without_collections), (small, large))
+        times = interleaved({pair: partial(*pair) for pair in contenders}, 7)
+        growth = {measure: times[measure, large] / times[measure, small] for measure, _ in times}
         report(
             f"10× the {title}, from {sizes[0][0]} ops × {sizes[0][1]} iterations",
             {
-                "time of a first capture": spread(times[large] / times[small]),
+                "time of a first capture": spread(growth[first_capture]),
+                "the same with Python's garbage collector off": spread(growth[without_collections]),
                 "peak memory in Python": f"{peak_memory(large) / peak_memory(small):.2f}",
             },
         )

@@ -18,7 +18,7 @@ from tfhooks_profile import Profiler, ProfilerCallback, ProfilerHook
 
 v1 = tf.compat.v1
 
-STEPS, WARM_UP, NEVER = 4000, 500, 10**9
+STEPS, WARM_UP, NEVER = 12_000, 500, 10**9
 
 
 def nothing(*_):
@@ -98,5 +98,7 @@ def plain_steps():
     for entry_point in (callback, hook, wrap):
         with tempfile.TemporaryDirectory() as logs:
             ours, timing = np.reshape(entry_point(logs)[WARM_UP:], (-1, 2)).T
-        rows[entry_point.__name__] = spread((ours - np.median(timing)) * 1e6, digits=1)
+        micros = (ours - np.median(timing)) * 1e6
+        # Now and then a step catches up on the bookkeeping of the others, which only a mean shows.
+        rows[entry_point.__name__] = f"{spread(micros, digits=1)}, mean {micros.mean():.1f}"
     report("Our code on a step that is not captured, in µs", rows)
