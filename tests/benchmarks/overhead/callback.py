@@ -15,7 +15,8 @@ from tests.benchmarks.overhead.measure import (
     timed,
 )
 from tests.benchmarks.overhead.models import MODELS
-from tfhooks_profile import ProfilerCallback, background
+from tfhooks_profile import ProfilerCallback, background, xplane
+from tfhooks_profile.analysis.timing.kinds import Kinds
 from tfhooks_profile.capture.tracing import Tracer
 
 
@@ -43,6 +44,11 @@ class Training:
             callback.on_train_batch_end(batch, self.model.train_function(self._iterator))
 
 
+def executions(xspace):
+    (host,) = [plane for plane in xplane.parse(xspace).planes if plane.name == xplane.HOST_PLANE]
+    return len(Kinds(xplane.read_events(xplane.Plane(host))).kernels)
+
+
 def captures(name):
     training = Training(name)
     ours = training.begin(ProfilerCallback(training.logs.name, 1, raise_errors=True))
@@ -52,7 +58,7 @@ def captures(name):
     def bare():
         tracer = Tracer()
         training.step()
-        tracer.finish()
+        return tracer.finish()
 
     def profile_batch():
         board = keras.callbacks.TensorBoard(training.logs.name, write_graph=False, profile_batch=1)
@@ -70,6 +76,9 @@ def captures(name):
     )
     ours.on_train_end()
     report_captures(f"Callback, {name}", times, first, ["profile_batch"], "profile_batch")
+    theirs = max(Path(training.logs.name).glob("train/plugins/profile/*/*.xplane.pb"))
+    counts = f"{executions(theirs.read_bytes()):,} of {executions(bare()):,}"
+    report("", {"op executions that profile_batch's trace has": counts})
 
 
 def long_run(name, seconds=60):

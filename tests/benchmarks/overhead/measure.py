@@ -40,7 +40,8 @@ def spread(ratios, digits=2):
 
 
 def report(title, rows):
-    print(f"\n{title}")
+    if title:
+        print(f"\n{title}")
     for name, text in rows.items():
         print(f"  {name:<58}{text}", flush=True)
 
