@@ -33,7 +33,7 @@ class Tracer:
             )
             self._session = private.profiler_session()
             self._session.start(self._directory, {"host_tracer_level": _EveryOp()})
-            # Three events for each shard of each op, most of a large model's trace, and no use.
+            # The thread pools' events would be most of a large model's trace, and we use none.
             if switch_off := private.thread_pool_listener_switch():
                 switch_off()
             self._cleanup = stack.pop_all()
