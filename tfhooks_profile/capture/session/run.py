@@ -128,7 +128,7 @@ class SessionRun:
 
     @cached_property
     def _read_global_step(self) -> Any:
-        """None without a global step. A callable takes half the time of `Session.run`."""
+        """None without a global step. Unlike `Session.run`, it works out the fetch only once."""
         variable = tf.compat.v1.train.get_global_step(self._session.graph)
         return None if variable is None else self._session.make_callable(variable)
 
