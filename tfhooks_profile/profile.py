@@ -10,6 +10,8 @@ MODES = ("train", "evaluate", "predict")
 PRODUCT_CATEGORIES = ("matmul", "conv")
 UNMATCHED = "unmatched"
 """The category of a row that holds measured time which matches no op of the graph."""
+XLA = "XLA"
+"""The op type of compiled work that maps to no op of the user's."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from tfhooks_profile.analysis.advice import kernels, waits
 from tfhooks_profile.analysis.advice.step import Finding, Step, seconds_of
-from tfhooks_profile.analysis.timing.hlo import XLA
-from tfhooks_profile.profile import Profile
+from tfhooks_profile.profile import XLA, Profile
 
 __all__ = ["Finding", "advise", "blind_spot"]
 

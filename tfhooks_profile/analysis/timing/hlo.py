@@ -5,11 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from tfhooks_profile.observation import Label
+from tfhooks_profile.profile import XLA
 from tfhooks_profile.protos import message_classes
 from tfhooks_profile.xplane import HLO_STAT, METADATA_PLANE, Plane
-
-XLA = "XLA"
-"""The op type of compiled work that maps to no op of the user's."""
 
 _PRODUCTS = ("dot", "convolution")
 _HloProto = message_classes(

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from tfhooks_profile.analysis.timing.hlo import XLA, Modules
+from tfhooks_profile.analysis.timing.hlo import Modules
 from tfhooks_profile.analysis.timing.kinds import HOST, Kinds
 from tfhooks_profile.analysis.timing.spans import (
     Labels,
@@ -16,6 +16,7 @@ from tfhooks_profile.analysis.timing.spans import (
     time_in_children,
 )
 from tfhooks_profile.observation import Label
+from tfhooks_profile.profile import XLA
 from tfhooks_profile.protos import Column, Mask
 from tfhooks_profile.xplane import Events
 
