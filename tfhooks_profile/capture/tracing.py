@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ import tensorflow as tf
 
 from tfhooks_profile.capture import devices, private
 from tfhooks_profile.xplane import OWN_WORK_EVENT, STEP_EVENT
+
+_GRACE_SECONDS = 2e-4
+"""An event is recorded when it ends. On a busy host, waking us can preempt a thread inside one."""
 
 
 class _EveryOp:
@@ -44,6 +48,7 @@ class Tracer:
         try:
             devices.wait_for_devices()
             self._step.__exit__(None, None, None)
+            time.sleep(_GRACE_SECONDS)
             # Only this way gives an XSpace; `stop` gives an older, poorer format.
             self._session.export_to_tb()
             pattern = os.path.join(glob.escape(self._directory), "**", "*.xplane.pb")

@@ -26,11 +26,11 @@ def trace_of(tmp_path):
     def trace(step):
         step()
         options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=Detailed())
-        with (
-            tf.profiler.experimental.Profile(str(tmp_path), options),
-            tf.profiler.experimental.Trace(STEP_EVENT),
-        ):
-            step()
+        with tf.profiler.experimental.Profile(str(tmp_path), options):
+            with tf.profiler.experimental.Trace(STEP_EVENT):
+                step()
+            # The thread that ended the step may still be inside its last events.
+            time.sleep(WAIT_SECONDS)
         (path,) = tmp_path.glob("plugins/profile/*/*.xplane.pb")
         return read_trace(path.read_bytes())
 
