@@ -78,7 +78,6 @@ _SCHEMA: Schema = {
     "Entries": {"keys": (1, "int64*"), "values": (2, "Names")},
     "Names": {"names": (2, "string*")},
     "EventTimes": {"kind": (1, "int64*"), "offset": (2, "int64*"), "duration": (3, "int64*")},
-    "EventStats": {"stats": (4, "XStat*")},
     "RawEventStats": {"stats": (4, "bytes*")},
 }
 _END_OF_EVENT = 2**63 - 1

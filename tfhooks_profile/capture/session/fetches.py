@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-_SEQUENCES = (list, tuple)
+SEQUENCES = (list, tuple)
 
 
 def leaves(fetches: Any) -> list[Any]:
@@ -14,7 +14,7 @@ def leaves(fetches: Any) -> list[Any]:
     found = []
     pending = [fetches]
     for each in pending:
-        if isinstance(each, _SEQUENCES):
+        if isinstance(each, SEQUENCES):
             pending += each
         elif isinstance(each, dict):
             pending += each.values()

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfhooks_profile.capture.session.fetches import (
+    SEQUENCES,
     ancestors,
     elements,
     identity,
@@ -17,7 +18,6 @@ from tfhooks_profile.capture.session.fetches import (
 
 _Keys = tf.compat.v1.GraphKeys
 _FETCHES_KEPT = 256
-_FLAT = (list, tuple)
 _WRITER = re.compile("Assign|Scatter|CountUpTo")
 _APPLY = re.compile("(Resource)?(Sparse)?(Accumulator)?Apply[A-Z]")
 _READERS = ("VarHandleOp", "VariableV2", "ReadVariableOp", "Identity", "Const")
@@ -41,7 +41,7 @@ class Modes:
     def of(self, fetches: Any) -> str | None:
         """None for a run that only reads variables, and so is no step."""
         kind, last = type(fetches), self._last_leaves
-        items = fetches.values() if kind is dict else fetches if kind in _FLAT else (fetches,)
+        items = fetches.values() if kind is dict else fetches if kind in SEQUENCES else (fetches,)
         # The container says nothing: Estimator makes a new one each step, and users change theirs.
         if len(items) == len(last) and all(map(operator.is_, items, last)):
             return self._last_mode

@@ -56,12 +56,13 @@ class SessionRun:
         return private.session_closed(self._session)
 
     def before(self, fetches: Any) -> None:
-        lull = self._lulls.get(self._modes.of(fetches))
+        mode = self._modes.of(fetches)
+        lull = self._lulls.get(mode)
         if lull is not None and not self._attempts and lull.enter():
             self._lull = lull
         else:
             self._lull = None
-            self._prepare(fetches)
+            self._prepare(mode, fetches)
 
     def after(self, options: Any) -> None:
         traced_by_others = bool(options and options.trace_level)
@@ -76,7 +77,7 @@ class SessionRun:
         while self._recorders:
             self._recorders.popitem()[1].close()
 
-    def _prepare(self, fetches: Any) -> None:
+    def _prepare(self, mode: str | None, fetches: Any) -> None:
         attempts, self._attempts, failed_mode = self._attempts, 0, self._mode
         self._mode = None
         if attempts:
@@ -84,7 +85,7 @@ class SessionRun:
             self._tap.disarm()
             if attempts >= _ATTEMPTS and failed_mode:
                 self._recorders[failed_mode].abandon(self._tap.seconds, steps=0)
-        if (mode := self._modes.of(fetches)) is None:
+        if mode is None:
             return
         if mode not in self._recorders:
             self._recorders[mode] = self._start(mode)
