@@ -298,6 +298,19 @@ def test_a_graph_that_grows_explains_the_slowdown():
     assert kinds(run(stretches=once)) == []
 
 
+def test_one_lucky_step_does_not_raise_the_cost_of_a_growing_graph():
+    steady = stretches(lambda at: 0.05 if at == 3 else 0.1)
+    growing = tuple(replace(each, graph_ops=100 + each.step) for each in steady)
+    (finding,) = findings_of(run({"compile": 0.0, "between_steps": 60.0}, stretches=growing))
+    assert finding.total_seconds == pytest.approx(60)
+
+
+@pytest.mark.parametrize(("products", "expected"), [(0.04, []), (0.01, ["slow_layer"])])
+def test_the_transposes_of_attention_are_the_models_own_work(products, expected):
+    attention = op("c/Transpose", 0, 0.05), op("c/BatchMatMulV2", 10**6, products)
+    assert kinds(run(profiles=(step(*attention),))) == expected
+
+
 @pytest.mark.parametrize(("each", "expected"), [(20 * MIB, ["memory_growth"]), (MIB, [])])
 def test_memory_that_earlier_models_left_behind(each, expected):
     assert kinds(run(settings={"models_before": 40, "memory_per_model": each})) == expected

@@ -36,7 +36,8 @@ _LAYER_RATIO = 4
 _METRIC_SHARE = 0.25
 _OPTIMIZER, _LOSS = "(optimizer)", f"({LOSS})"
 _PASSES_OVER_ACTIVATIONS = ("Normalization", "Dropout", "ReLU")
-_WITHOUT_A_CHEAPER_FORM = ("Conv2D", "Conv3D")
+_WITHOUT_A_CHEAPER_FORM = ("Conv2D", "Conv3D", "BatchMatMul")
+"""The other ops of such a layer serve these, as the transposes of attention do."""
 _SMALLER_LAYER = "Make this layer smaller, or give it less data."
 _CURES = {
     "PyFunc": "Write its py_function or numpy_function in TensorFlow ops.",
@@ -142,7 +143,7 @@ def slow_layer(step: Step) -> Finding | None:
         layer: time_share - flops_share
         for layer, (time_share, flops_share) in shares.items()
         if time_share >= max(_LAYER_SHARE, _LAYER_RATIO * flops_share)
-        and not slowest(timed[layer], op_type_of, 1).startswith(_WITHOUT_A_CHEAPER_FORM)
+        and not _is_mainly_products(timed[layer])
     }
     if not excess:
         return None
@@ -159,6 +160,11 @@ def slow_layer(step: Step) -> Finding | None:
         layer=layer,
         culprits=timed[layer],
     )
+
+
+def _is_mainly_products(ops: list[Op]) -> bool:
+    products = (op for op in ops if op.op_type.startswith(_WITHOUT_A_CHEAPER_FORM))
+    return seconds_of(products) > THIRD * seconds_of(ops)
 
 
 def weightless_start(step: Step) -> Finding | None:

@@ -29,7 +29,9 @@ def graph_growth(run: Run, captures: Sequence[Profile]) -> Finding | None:
     (first_step, first), (last_step, last) = sizes[0], sizes[-1]
     # Ops overlap and tracing slows them, so their sum can exceed a plain step.
     times = [seconds_of(each.ops) for each in captures]
-    times += [each.step_seconds for each in run.stretches if each.step_seconds]
+    timed = [each for each in run.stretches if each.step_seconds and each.steps]
+    # The graph was still small in the first quarter. Its quickest step would be a lucky one.
+    times += [_typical_seconds(timed[: len(timed) // 4 + 1])] if timed else []
     work = min(times, default=0) * (run.steps or 0)
     spent = sum(run.time.get(part, 0) for part in ("compile", "steps", "between_steps"))
     found = finding(
