@@ -282,6 +282,41 @@ def test_an_installed_callback_with_batch_hooks_is_named():
     assert "that Cyclic will be called once in 8" in candidates._installed_batch_callbacks(job, 8)
 
 
+@pytest.mark.parametrize(("given", "is_apart"), [({}, False), ({"validation_split": 0.2}, True)])
+def test_a_hook_of_the_validations_batches_is_not_called_less_often(given, is_apart):
+    class Counting(keras.callbacks.Callback):
+        def on_test_batch_end(self, batch, logs=None):
+            pass
+
+    job = Job(None, None, {"callbacks": [Counting()], **given}, ())
+    assert ("your Counting" in candidates._batch_callback(job)) == is_apart
+
+
+def test_the_calls_after_the_fit_work_with_the_lines_for_several_steps_in_a_call(monkeypatch):
+    monkeypatch.setattr(runner.Round, "_step_seconds", lambda _: 1e-3)
+    model = mlp()
+    lines = trial(tried("", model, X, Y, batch_size=2), "steps_per_execution=11").code.splitlines()
+    model.compile("sgd", "mse", steps_per_execution=11)
+    model.fit(X, Y, batch_size=2, verbose=0)
+    exec("\n".join(lines[1:]), {"model": model})
+    assert model.predict_on_batch(X).shape == Y.shape
+    error = np.mean((model(X) - Y) ** 2)
+    assert model.evaluate(((X, Y) for _ in range(3)), verbose=0) == pytest.approx(error, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "caveat"), [([1] * 32 + [9] * 32, "5 times"), ([1, 9] * 32, "")]
+)
+def test_batches_in_order_of_size_are_told_from_those_that_were_timed(monkeypatch, lengths, caveat):
+    monkeypatch.setattr(runner.Round, "_step_seconds", lambda _: 1.0)
+    data = tf.data.Dataset.from_tensor_slices(lengths)
+    data = data.map(lambda length: (tf.ones((2, length, 3)), tf.ones((2, length, 1))))
+    model = keras.Sequential([keras.Input((None, 3)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    tuning = tried("", model, data)
+    assert (bool(tuning.caveat), caveat in tuning.caveat) == (bool(caveat), True)
+
+
 def test_a_line_is_given_only_where_one_call_fits(tmp_path):
     script = tmp_path / "train.py"
     script.write_text("re.compile('a')\nmodel.compile()\nd = (d.map(parse)\n  .map(lambda x: x))\n")
@@ -303,6 +338,10 @@ def test_a_job_that_cannot_train_is_refused():
         tune(keras.Sequential([keras.layers.Dense(1)]), X, Y)
     with pytest.raises(TypeError, match="batchsize"):
         tune(mlp(), X, Y, batchsize=4)
+    with pytest.raises(TypeError, match="epochs must be a number"):
+        tune(mlp(), X, Y, epochs="3")
+    with pytest.raises(ValueError, match="holds no batch"):
+        tune(mlp(metrics=["mae"]), X[:0], Y[:0])
 
 
 @pytest.mark.parametrize(("given", "batches", "steps"), [(500, 8, 24), (5, 8, 15), (5, None, 15)])

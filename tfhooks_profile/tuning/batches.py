@@ -5,6 +5,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from math import prod
+from statistics import fmean
 from time import perf_counter
 from typing import Any
 
@@ -16,6 +18,7 @@ from tfhooks_profile.tuning.job import Job
 from tfhooks_profile.tuning.rounds import run_fit
 
 _FIRST_BATCHES = 8
+_TELLING_BATCHES = 32
 _MOST_SHAPES = 32
 _RARE_SHARE = 0.1
 
@@ -29,8 +32,17 @@ class Survey:
     shapes: int
     rare_shapes: int
     """Those that were seen once."""
-    batches: int
+    sizes: list[int]
+    """The number of values in each batch."""
     reached_the_end: bool
+
+    @property
+    def batches(self) -> int:
+        return len(self.sizes)
+
+    def growth_after(self, steps: int) -> float:
+        """The size of the mean batch ÷ that of the first ones."""
+        return fmean(self.sizes) / (fmean(self.sizes[: max(steps, _TELLING_BATCHES)]) or 1)
 
     @property
     def length(self) -> int | None:
@@ -77,10 +89,11 @@ def survey(dataset: Any, until: float, most: int | None) -> Survey:
     first: list[Any] = []
     examples: dict[object, Any] = {}
     counts: Counter[tuple[tuple[int, ...], ...]] = Counter()
-    reached_the_end = False
+    sizes, reached_the_end = [], False
     for count, batch in enumerate(dataset, 1):
         shapes = shapes_of(batch)
         counts[shapes] += 1
+        sizes.append(sum(map(prod, shapes)))
         if len(examples) < _MOST_SHAPES:
             examples.setdefault(shapes, batch)
         if len(first) < _FIRST_BATCHES:
@@ -98,9 +111,15 @@ def survey(dataset: Any, until: float, most: int | None) -> Survey:
         of_each_shape=list(examples.values()),
         shapes=len(counts),
         rare_shapes=sum(times == 1 for times in kinds.values()),
-        batches=counts.total(),
+        sizes=sizes,
         reached_the_end=reached_the_end,
     )
+
+
+def may_vary(dataset: Any) -> bool:
+    """In more than the number of rows."""
+    shapes = (getattr(spec, "shape", None) for spec in tf.nest.flatten(dataset.element_spec))
+    return not all(tf.TensorShape(shape)[1:].is_fully_defined() for shape in shapes)
 
 
 def shapes_of(batch: Any) -> tuple[tuple[int, ...], ...]:

@@ -14,7 +14,7 @@ from tfhooks_profile.capture.runtime import headroom
 from tfhooks_profile.capture.runtime.private import configuration, datasets, rebuilding, trials
 from tfhooks_profile.capture.step import keras_model
 from tfhooks_profile.model.run import Run
-from tfhooks_profile.tuning import arrays, pipelines, precision
+from tfhooks_profile.tuning import arrays, batches, pipelines, precision
 from tfhooks_profile.tuning.changes import Change, compile_call
 from tfhooks_profile.tuning.feeding import workers_of
 from tfhooks_profile.tuning.job import Job
@@ -34,6 +34,8 @@ _SHORTEST_MIXED_STEP = 2e-3
 """A shorter step goes on starting ops, and casts would only add to those."""
 _NEVER_FILLS = "It would never fill, since take or steps_per_epoch cuts each pass off."
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+_VALIDATION_HOOKS = ("on_test_batch_begin", "on_test_batch_end")
+_EPOCH_HOOKS = ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end")
 _FIXED_STEPS = ("steps_per_epoch", "validation_steps", "steps")
 _THREADS = "is safe in several threads at once. Any random numbers come in another order."
 
@@ -78,9 +80,14 @@ def _compile_changes(job: Job, runner: KerasRunner) -> Iterator[Change]:
     steps = _steps_per_call(job, runner)
     if steps >= _LEAST_GROWTH * given["steps_per_execution"]:
         more = change("steps_per_execution", steps, needs=graph, apart=_batch_callback(job))
-        doubts = _installed_batch_callbacks(job, steps), _checkpoints(job, steps), _later_calls(job)
+        is_keras_2 = trials.is_keras_2(job.model)
+        other_calls = _calls_by_callbacks(job) if is_keras_2 else _later_calls(job)
+        doubts = _installed_batch_callbacks(job, steps), _checkpoints(job, steps), other_calls
         more = replace(more, confirm=" ".join(filter(None, doubts)))
-        yield _with_known_length(more, job, runner.epoch_steps)
+        more = _with_known_length(more, job, runner.epoch_steps)
+        reset = f"model.steps_per_execution = {given['steps_per_execution']}"
+        reason = "after fit, since Keras 2's other calls can fail with more"
+        yield replace(more, code=f"{more.code}\n{reset}  # {reason}") if is_keras_2 else more
 
 
 def _minding_validation(xla: Change, job: Job) -> Change:
@@ -100,8 +107,7 @@ def _may_vary(data: Any) -> bool:
     """In more than the number of rows."""
     if not isinstance(data, tf.data.Dataset):
         return isinstance(data, Iterator) or keras_model.is_a(data, "PyDataset", "Sequence")
-    shapes = (getattr(spec, "shape", None) for spec in tf.nest.flatten(data.element_spec))
-    return not all(tf.TensorShape(shape)[1:].is_fully_defined() for shape in shapes)
+    return batches.may_vary(data)
 
 
 def _steps_per_call(job: Job, runner: KerasRunner) -> int:
@@ -175,13 +181,24 @@ def _later_calls(job: Job) -> str:
     return doubt if calls > (own and job.is_disposable) else ""
 
 
+def _calls_by_callbacks(job: Job) -> str:
+    """With several steps in a call, these raise in Keras 2."""
+    hooks = (getattr(each, name, None) for each in _callbacks(job) for name in _EPOCH_HOOKS)
+    doubt = (
+        "No callback calls predict_on_batch or the like, or gives evaluate or predict data of "
+        "unknown length."
+    )
+    return doubt * any(map(lines.defined_at, hooks))
+
+
 def _callbacks(job: Job) -> list[Any]:
     given = job.arguments.get("callbacks")
     return list(tf.nest.flatten(getattr(given, "callbacks", given)))
 
 
 def _batch_hooks(job: Job) -> list[tuple[Any, Any]]:
-    return [(each, getattr(each, hook, None)) for each in _callbacks(job) for hook in _BATCH_HOOKS]
+    hooks = _BATCH_HOOKS + _VALIDATION_HOOKS * job.validates
+    return [(each, getattr(each, hook, None)) for each in _callbacks(job) for hook in hooks]
 
 
 def _pipeline_changes(job: Job, runner: KerasRunner) -> Iterator[Change]:

@@ -6,6 +6,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from numbers import Real
 from time import perf_counter
 from typing import Any
@@ -110,7 +111,8 @@ def _search(job: Job, runner: KerasRunner, began: float, seconds: float) -> Sear
             runner.prepare(ORIGINAL)
         total_steps = job.total_steps(runner.epoch_steps or runner.survey.length)
         search = Search(runner, perf_counter, began + seconds, total_steps, show)
-        return search.run(candidates(job, runner, run))
+        found = search.run(candidates(job, runner, run))
+        return replace(found, fit_speedup=None, caveat=runner.caveat) if runner.caveat else found
 
 
 @contextlib.contextmanager

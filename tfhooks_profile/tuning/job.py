@@ -16,6 +16,7 @@ from tfhooks_profile.capture.step import keras_model
 from tfhooks_profile.tuning.references import reachable
 from tfhooks_profile.tuning.sources import line_of_call
 
+NO_BATCH = "The data holds no batch."
 _REPEATABLE = (
     "Pass arrays, a PyDataset or Sequence, or tf.data.Dataset.from_generator with a function "
     "that starts a new generator."
@@ -62,6 +63,11 @@ class Job:
         return self.dataset is None and self.loader is None
 
     @property
+    def validates(self) -> bool:
+        given = self.arguments
+        return given.get("validation_data") is not None or bool(given.get("validation_split"))
+
+    @property
     def compile_settings(self) -> dict[str, Any]:
         return {
             "run_eagerly": bool(self.model.run_eagerly),
@@ -104,6 +110,9 @@ def check_data(job: Job) -> None:
     x = job.arguments.get("x")
     if x is None:
         raise CannotTune("There is no data to train on: x is None.")
+    for name in ("epochs", "initial_epoch", "steps_per_epoch", "validation_steps"):
+        if isinstance(count := job.arguments.get(name), str):
+            raise TypeError(f"{name} must be a number, not the text {count!r}.")
     if not job.has_arrays:
         if held := next(_iterators_in(x), None):
             raise CannotTune(
@@ -117,6 +126,8 @@ def check_data(job: Job) -> None:
         )
     elif not (hasattr(x, "shape") or isinstance(x, list | tuple | dict)):
         raise CannotTune(f"Data of type {type(x).__name__} cannot be tuned. {_REPEATABLE}")
+    elif tuple(getattr(x, "shape", ()))[:1] == (0,):
+        raise CannotTune(NO_BATCH)
 
 
 def _iterators_in(data: Any) -> Iterator[Any]:

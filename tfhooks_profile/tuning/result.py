@@ -60,6 +60,8 @@ class Tuning:
     payback_steps: int | None
     fit_speedup: float | None
     """Of the whole fit, startup included. None unless its length is known."""
+    caveat: str = ""
+    """Why the figures may not hold for the whole fit. `fit_speedup` is then None."""
 
     def __str__(self) -> str:
         return text_of(self, _WIDTH)
@@ -84,6 +86,7 @@ def tuning_of(found: SearchResult, fit_arguments: dict[str, Any]) -> Tuning:
         startup_seconds=max(total.extra_startup, 0),
         payback_steps=total.payback_steps,
         fit_speedup=found.fit_speedup,
+        caveat=found.caveat,
     )
 
 
@@ -152,6 +155,8 @@ def _verdict(tuning: Tuning) -> Iterator[str]:
         if tuning.fit_speedup:
             yield f"The whole fit should be about {_times(tuning.fit_speedup)} as fast,"
             yield "leaving out validation and callbacks."
+    if tuning.caveat:
+        yield tuning.caveat
     if any(TOO_SHORT in trial.note and not trial.apart for trial in tuning.trials):
         yield "The time was too short to tell for some changes: allow more seconds."
 

@@ -30,7 +30,7 @@ from tfhooks_profile.tuning.changes import (
 from tfhooks_profile.tuning.copies import Copier
 from tfhooks_profile.tuning.feeding import Feeder, burst_of, stall_seconds, with_workers
 from tfhooks_profile.tuning.input_checks import InputChecks
-from tfhooks_profile.tuning.job import CannotTune, Job
+from tfhooks_profile.tuning.job import NO_BATCH, CannotTune, Job
 from tfhooks_profile.tuning.losses import LossCheck
 from tfhooks_profile.tuning.precision import in_mixed_precision
 from tfhooks_profile.tuning.rounds import UNTIL_STOPPED, Round, run_fit
@@ -49,6 +49,7 @@ _LONGEST_CALL_SECONDS = 0.5
 _PROFILED_CALLS = 5
 _SURVEYED_BATCHES = 1000
 _CHECKED_BATCHES = 4
+_UNLIKE = 2
 _UNUSED_PEAK_FLOPS = 1e12
 """Given, so that the profiler does not spend time on measuring it."""
 _LONGEST_REASON = 200
@@ -112,6 +113,19 @@ class KerasRunner:
         caches = {each for each in stages if pipelines.kind(each) in pipelines.CACHES}
         return sum(self._copier.filled(each).seconds for each in caches)
 
+    @property
+    def caveat(self) -> str:
+        """A round is the start of an epoch, which misleads where batches come in order of size."""
+        if ORIGINAL in self._whole_epochs or not self.step_seconds:
+            return ""
+        growth = self.survey.growth_after(int(self._shortest / self.step_seconds))
+        if 1 / _UNLIKE < growth < _UNLIKE:
+            return ""
+        return (
+            "These figures are of an epoch's first batches. The mean batch is "
+            f"{units.number(growth)} times their size, so the whole fit may gain more or less."
+        )
+
     def profile(self) -> Run | None:
         """A short fit under the profiler. It also builds the model and the optimizer."""
         job, ends = self._job, []
@@ -124,7 +138,7 @@ class KerasRunner:
 
         def end_epoch(*_: Any) -> None:
             if not ends:
-                raise CannotTune("The data holds no batch.")
+                raise CannotTune(NO_BATCH)
 
         stopper = job.keras.callbacks.LambdaCallback(
             on_train_batch_end=end_call, on_epoch_end=end_epoch
@@ -149,10 +163,11 @@ class KerasRunner:
     def _survey_data(self, steps: int | None) -> None:
         job = self._job
         arguments = self._arguments(ORIGINAL) if job.loader is None else with_workers(job, 1)
-        share = _WHOLE_EPOCH if steps else _READING
+        dataset = batches.dataset_fed(job, arguments)
+        share = _WHOLE_EPOCH if steps and not batches.may_vary(dataset) else _READING
         runs_on = job.arguments.get("steps_per_epoch") is not None
         self.survey = batches.survey(
-            batches.dataset_fed(job, arguments),
+            dataset,
             until=perf_counter() + share * self._seconds,
             most=_SURVEYED_BATCHES if runs_on else None,
         )
@@ -268,9 +283,7 @@ class KerasRunner:
     @cached_property
     def _has_a_test_step_to_check(self) -> bool:
         """Compile settings also apply to a `test_step` of the user's, which no round calls."""
-        given = self._job.arguments
-        validates = given.get("validation_data") is not None or given.get("validation_split")
-        if not (validates and lines.defined_at(self._job.model.test_step)):
+        if not (self._job.validates and lines.defined_at(self._job.model.test_step)):
             return False
         try:
             self._evaluate(self.original_settings)

@@ -61,6 +61,7 @@ class SearchResult:
     outcomes: dict[Change, Outcome]
     fit_speedup: float | None = None
     """Of all steps of the fit and its startup, where their number is known."""
+    caveat: str = ""
 
 
 class Search:
