@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfhooks_profile import ProfilerCallback, count_flops, load_runs
+from tfhooks_profile import ProfilerCallback, count_flops, count_step, load_runs
 
 FORWARD = 6 * 5 + 5 * 3
 TRAINING = 3 * FORWARD - 6 * 5
@@ -19,6 +19,25 @@ def mlp():
 def test_a_sequential_model_is_counted_with_and_without_inputs():
     assert count_flops(mlp()).macs == FORWARD
     assert count_flops(mlp(), np.ones((4, 6), "float32")).macs == 4 * FORWARD
+
+
+def test_a_plan_leaves_the_names_of_new_layers_and_skips_what_only_a_first_call_does():
+    class Lazy(keras.Model):
+        is_new = True
+
+        def build(self, shape):
+            self.dropout, self.dense = keras.layers.Dropout(0.3), keras.layers.Dense(3)
+
+        def call(self, x):
+            if self.is_new:
+                self.is_new, x = False, x @ tf.ones((6, 6))
+            return self.dense(self.dropout(x))
+
+    keras.backend.clear_session()
+    model = Lazy()
+    model.compile("sgd", "mse", jit_compile=False)
+    assert count_step(model, tf.ones((4, 6)), tf.ones((4, 3))).macs == 2 * 4 * 6 * 3
+    assert (model.is_new, keras.layers.Dense(1).name) == (True, "dense")
 
 
 def test_inputs_and_other_arguments_go_by_keyword():

@@ -1,16 +1,19 @@
 """`count_step` and `largest_batch`."""
 
 import random
+from functools import partial
 from importlib import import_module
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.tuning.jobs import tried
 from tfhooks_profile import ProfilerCallback, count_step, largest_batch, load_profiles
 
 keras = tf.keras
 Spec = tf.TensorSpec
+KERAS_3 = hasattr(keras, "ops")
 
 PARAMETERS = 785 * 15 + 16 * 10
 X, Y = Spec((None, 784)), Spec((None,), tf.int32)
@@ -42,7 +45,7 @@ def test_a_step_is_counted_with_the_optimizer_state_that_training_would_make():
 
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_training_goes_on_as_if_nothing_had_been_counted(jit_compile):
-    if jit_compile and not hasattr(keras, "ops"):
+    if jit_compile and not KERAS_3:
         pytest.skip("XLA ignores the seed of Keras 2's dropout")
 
     def trained(count):
@@ -72,6 +75,42 @@ def test_an_unbuilt_model_gets_the_weights_that_its_seed_would_have_given(module
         return model.get_weights()
 
     np.testing.assert_equal(first_weights(count=True), first_weights(count=False))
+
+
+@pytest.mark.parametrize("look", [count_step, partial(tried, "")], ids=["count_step", "tune"])
+def test_a_checkpoint_still_restores_what_a_later_fit_builds(tmp_path, look):
+    class Lazy(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.heads = keras.layers.Dense(3), {}
+
+        def build(self, shape):
+            self.last, self.heads["a"] = keras.layers.Dense(1), keras.layers.Dense(1)
+
+        def call(self, x):
+            return self.last(self.first(x)) + self.heads["a"](x)
+
+    def trained(seed, path=None, look=lambda *_: None):
+        keras.utils.set_random_seed(seed)
+        model = Lazy()
+        model.compile((keras.optimizers if KERAS_3 else keras.optimizers.legacy).Adam(0.1), "mse")
+        checkpoint = tf.train.Checkpoint(model=model)
+        checkpoint.restore(path).expect_partial()
+        look(model, x, y)
+        model.fit(x, y, batch_size=2, shuffle=False, verbose=0)
+        return checkpoint.save(tmp_path / f"seed-{seed}"), model.get_weights()
+
+    x, y = np.eye(8, 4, dtype="float32"), np.ones((8, 1), "float32")
+    path, _ = trained(0)
+    np.testing.assert_equal(trained(1, path, look)[1], trained(1, path)[1])
+
+
+@pytest.mark.skipif(KERAS_3, reason="Keras 3 trains what is trainable at the first fit")
+def test_layers_that_were_frozen_after_compile_are_still_trained():
+    model = mlp()
+    model.trainable = False
+    assert 2 * count_step(model, *arrays(128)).macs == 6_136_320
+    assert not model.trainable_weights
 
 
 def test_an_unbuilt_model_is_planned_on_terabytes_and_stays_unbuilt():
@@ -192,7 +231,7 @@ def test_a_step_that_xla_cannot_compile_is_estimated_and_says_so():
     assert "since XLA failed" in profile.notes[0]
 
 
-@pytest.mark.skipif(not hasattr(keras, "ops"), reason="Keras 2 chooses cuDNN after tracing")
+@pytest.mark.skipif(not KERAS_3, reason="Keras 2 chooses cuDNN after tracing")
 def test_a_cudnn_lstm_keeps_its_reserve_space_for_the_backward_pass(monkeypatch):
     model = keras.Sequential([keras.Input((50, 8)), keras.layers.LSTM(32)])
     model.compile("sgd", "mse", jit_compile=False)

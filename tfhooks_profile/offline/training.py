@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfhooks_profile.capture.graph.planned import plan_call
 from tfhooks_profile.capture.runtime import private, statistics
 from tfhooks_profile.capture.runtime.private.kernels import one_dnn_is_on
+from tfhooks_profile.capture.runtime.private.memory import set_trainable_as_compiled
 from tfhooks_profile.capture.step import keras_model
 from tfhooks_profile.capture.step.residents import residents_of_call
 from tfhooks_profile.model import names
@@ -41,6 +42,7 @@ def trace_training(
         )
 
     def step(*data: Any) -> Any:
+        set_trainable_as_compiled(model)
         # Keras runs it through a strategy, which converts a custom `train_step` with AutoGraph.
         given = data if len(data) > 1 else data[0]
         return model.distribute_strategy.run(model.train_step, args=(given,))
@@ -89,6 +91,10 @@ def _observe(
         with untouched([model, *optimizers]):
             traced = _function(step, data, hollow, xla=xla)
             concrete = traced.get_concrete_function(*specs)
+            if hollow:
+                # So does TensorFlow: a trace that makes variables may do other things only once.
+                traced = _function(step, data, hollow, xla=xla)
+                concrete = traced.get_concrete_function(*specs)
             try:
                 buffers = compiled_buffers(traced, specs, hollow) if xla else None
             except (tf.errors.OpError, ValueError) as error:

@@ -5,7 +5,7 @@ import math
 import random
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfhooks_profile.capture.graph.values import SMALL
 from tfhooks_profile.capture.runtime.private import fold_constant
 from tfhooks_profile.capture.runtime.private import memory as private
+from tfhooks_profile.capture.runtime.private.trials import global_state
 
 _OPAQUE = (type, types.ModuleType, types.FunctionType, tf.Tensor, tf.Variable, tf.Graph)
 _LONGEST_WATCHED = 10_000
@@ -23,7 +24,8 @@ _LONGEST_WATCHED = 10_000
 @contextlib.contextmanager
 def untouched(owners: list[Any]) -> Iterator[None]:
     """Afterwards these, all that they refer to, and the random generators are as they were."""
-    contents = list(_contents(owners))
+    parts = list(_parts([owners, global_state()]))
+    contents, resume_restores = _contents(parts), private.put_off_restores(parts)
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with private.functions_inlined(), private.op_seeds_kept():
@@ -33,12 +35,13 @@ def untouched(owners: list[Any]) -> Iterator[None]:
         np.random.set_state(numpy_state)
         for container, saved in contents:
             put_back(container, saved)
+        resume_restores()
 
 
 @contextlib.contextmanager
 def no_graph_tensors_left(owners: list[Any]) -> Iterator[None]:
     """A traced call may store its tensors, as `add_loss` does. All else that it builds stays."""
-    contents = list(_contents(owners, _LONGEST_WATCHED))
+    contents = _contents(_parts(owners, _LONGEST_WATCHED))
     try:
         yield
     finally:
@@ -85,15 +88,23 @@ def _create(**options: Any) -> Any:
         sample = tf.convert_to_tensor(initial() if callable(initial) else initial, dtype)
     name, trainable = options.get("name"), options.get("trainable")
     variable = private.hollow_variable(sample.shape, sample.dtype, name, trainable is not False)
-    # Keras keeps its global seed for good, so that must be a real one.
+    # TensorFlow keeps its global generator for good, so a seed must be a real one.
     if sample.dtype.is_integer and sample.shape.rank and sample.shape.num_elements() <= SMALL:
-        with tf.init_scope():
-            variable.assign(initial() if callable(initial) else initial)
+        initial = fold_constant(initial) if tf.is_symbolic_tensor(initial) else initial
+        if initial is not None:
+            with tf.init_scope():
+                variable.assign(initial() if callable(initial) else initial)
     return variable
 
 
-def _contents(root: Any, longest: float = math.inf) -> Iterator[tuple[Any, Any]]:
-    """Each list, set and dict that `root` leads to, attributes included, with a copy."""
+def _contents(parts: Iterable[Any]) -> list[tuple[Any, Any]]:
+    """Each list, set and dict with a copy."""
+    containers = (each for each in parts if isinstance(each, dict | list | set))
+    return [(each, dict(each) if isinstance(each, dict) else list(each)) for each in containers]
+
+
+def _parts(root: Any, longest: float = math.inf) -> Iterator[Any]:
+    """What `root` leads to, with the dicts of attributes."""
     seen: dict[int, Any] = {}
     pending = [root]
     while pending:
@@ -103,17 +114,14 @@ def _contents(root: Any, longest: float = math.inf) -> Iterator[tuple[Any, Any]]
         seen[id(thing)] = thing
         if isinstance(thing, dict | list | set | tuple) and len(thing) > longest:
             continue
+        yield thing
         if isinstance(thing, dict):
-            yield thing, dict(thing)
             pending.extend(thing.values())
-        elif isinstance(thing, list | set):
-            yield thing, list(thing)
-            pending.extend(thing)
-        elif isinstance(thing, tuple):
+        elif isinstance(thing, list | set | tuple):
             # With +=, TensorFlow's wrapper of a tuple would take over the addition, and fail.
             pending.extend(thing)
         if _is_part_of_a_model(type(thing)):
-            pending.append(getattr(thing, "__dict__", None))
+            pending.append(private.attributes_of(thing))
 
 
 def _is_part_of_a_model(kind: type) -> bool:

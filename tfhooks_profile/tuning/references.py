@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhooks_profile.base import lines
-from tfhooks_profile.capture.runtime.private.memory import STATE_HOLDERS
+from tfhooks_profile.capture.runtime.private.memory import STATE_HOLDERS, attributes_of
 from tfhooks_profile.capture.step.keras_model import is_a
 
 _ATOMS = {str, bytes, int, float, bool, type(None), *weakref.ProxyTypes}
@@ -72,7 +72,7 @@ def _referents(thing: Any, is_ours: bool) -> Iterator[tuple[Any, bool]]:
             yield from ((Binding(kind, name, value), True) for name, value in members)
     elif _is_worth_entering(thing):
         yield type(thing), False
-        yield getattr(thing, "__dict__", None), _holds_training_state(type(thing))
+        yield attributes_of(thing), _holds_training_state(type(thing))
 
 
 def contents_of(cell: types.CellType) -> list[Any]:

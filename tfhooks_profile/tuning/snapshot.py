@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhooks_profile.capture.runtime import capacity, headroom, private
+from tfhooks_profile.capture.runtime.private.memory import put_off_restores
 from tfhooks_profile.offline.untouched import put_back
 from tfhooks_profile.tuning.references import Binding, contents_of, reachable
 
@@ -37,6 +38,7 @@ class Snapshot:
             *_saved_variables(things),
         ]
         self._save_arrays([each for each, ours in found if ours and isinstance(each, np.ndarray)])
+        self._restorers.append(put_off_restores(things))
 
     def restore(self) -> None:
         """One failure does not keep the rest from being put back."""

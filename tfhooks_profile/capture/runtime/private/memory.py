@@ -1,9 +1,10 @@
 """Private symbols that tell what variables hold, and that trace a step without side effects."""
 
 import contextlib
+import gc
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from tfhooks_profile.capture.runtime.private.modules import internal
 
 STATE_HOLDERS = ("tensorflow.python.trackable", "tensorflow.python.module")
 """The modules whose classes hold a user's attributes."""
+_PENDING_RESTORES = ("_self_unconditional_deferred_dependencies", "_deferred_slot_restorations")
 
 
 def held_by(handle: Any) -> tuple[str, str, tuple[int, ...] | None] | None:
@@ -33,6 +35,39 @@ def hollow_variable(shape: Any, dtype: Any, name: str | None, trainable: bool | 
     """A variable that a graph can use, but that has no contents and takes no memory."""
     variable = internal("ops.resource_variable_ops").UninitializedVariable
     return variable(shape=shape, dtype=dtype, name=name, trainable=trainable)
+
+
+def attributes_of(thing: Any) -> dict[str, Any] | None:
+    """TensorFlow's wrapper of a dict has its own, which `__dict__` may hide."""
+    if isinstance(thing, dict) and hasattr(thing, "__wrapped__"):
+        for each in gc.get_referents(thing):
+            if type(each) is dict and "_self_trainable" in each:
+                return each
+    return getattr(thing, "__dict__", None)
+
+
+def put_off_restores(things: Iterable[Any]) -> Callable[[], None]:
+    """Until the result is called, variables that these make take nothing from a checkpoint.
+
+    TensorFlow restores a variable when it is made, and only once.
+    """
+    owners = [each for each in things if isinstance(each, tf.__internal__.tracking.Trackable)]
+    found = (getattr(owner, name, None) for owner in owners for name in _PENDING_RESTORES)
+    saved = [(pending, dict(pending)) for pending in found if pending]
+    for pending, _ in saved:
+        pending.clear()
+
+    def resume() -> None:
+        for pending, restores in saved:
+            pending.update(restores)
+
+    return resume
+
+
+def set_trainable_as_compiled(model: Any) -> None:
+    """Keras 2's `fit` trains the layers that were trainable at `compile`."""
+    if hasattr(model, "_set_trainable_state"):
+        model._set_trainable_state(model._compiled_trainable_state)
 
 
 @contextlib.contextmanager
