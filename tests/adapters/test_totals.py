@@ -71,6 +71,22 @@ def test_the_parts_of_a_whole_sparse_batch_are_not_examples(tmp_path, labelled, 
     assert (run.steps, run.examples) == (4, 4 * 5 if labelled else None)
 
 
+@pytest.mark.parametrize("calls", [1, 2])
+def test_each_size_of_a_batch_counts_in_predict_on_batch(keras, tmp_path, calls):
+    model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(5, use_bias=False)])
+    sizes = [2, 2, 2, 7, 7, 3, 7]
+
+    def twice(x):
+        return model.predict_on_batch(x), model.predict_on_batch(x)
+
+    with Profiler(tmp_path, **OPTIONS) as profiler:
+        step = profiler.wrap(model.predict_on_batch if calls == 1 else twice)
+        for size in sizes:
+            step(np.ones((size, 6), "float32"))
+    (run,) = load_runs(tmp_path)
+    assert (run.flops, run.examples) == (calls * sum(sizes) * 2 * 6 * 5, sum(sizes))
+
+
 @pytest.mark.paced
 def test_default_pacing_captures_again_once_the_steps_have_paid(tmp_path, clock):
     product = tf.function(dense)

@@ -56,6 +56,15 @@ def test_hundreds_of_shapes_are_within_one_percent_from_few_walks(products, seed
     assert len(graphs.walked) <= (12 if products is strided_attention else FREE_WALKS)
 
 
+def test_a_capture_of_a_graph_that_shapes_settle_does_not_complete_the_walk_of_another():
+    whole, partial = Graphs(), Graphs(lambda *_: [(1, 1, 1, 1)], settled=False)
+    ledger = counted(whole, [(2, 5)])
+    add(ledger, [record := whole.record(2, 5)])
+    capture(ledger, record, flops_of(dense(2, 5)))
+    assert ledger.total().complete
+    assert not counted(partial, [(64, 5)] * 9, ledger=ledger).total().complete
+
+
 def test_the_shapes_that_are_kept_are_bounded(monkeypatch):
     monkeypatch.setattr(notes, "_MOST_SHAPES", 200)
     shapes = random_shapes(0, 12_000, longest=2000)

@@ -215,6 +215,17 @@ def test_pauses_between_cells_are_no_fault(calls, gap, settings):
     assert kinds(run(calls=calls, settings=settings, **between)) == []
 
 
+@pytest.mark.parametrize(
+    ("gap", "words", "seconds"), [(0.11, "train_on_batch", 8), (0.2, "predict_on_batch", 16)]
+)
+def test_a_fit_is_not_charged_the_predictions_between_its_calls(gap, words, seconds):
+    """Its start takes 40 ms, and its set-up as long again."""
+    calls = {"calls": 101, "seconds_between_calls": 100 * gap, "usual_call_gap": gap}
+    time = {"compile": 0.0, "steps": 1.0, "between_steps": 4.0}
+    (finding,) = findings_of(run(time, between_steps={CALL_OVERHEAD: 4.0}, settings=KERAS, **calls))
+    assert (words in finding.change, finding.total_seconds) == (True, pytest.approx(seconds))
+
+
 def test_a_script_that_works_between_its_fits_is_told_so():
     account = run(calls=5, settings=KERAS, seconds_between_calls=180, usual_call_gap=45)
     (finding,) = findings_of(account)

@@ -18,7 +18,7 @@ from tfhooks_profile.capture.runtime.private import taps
 from tfhooks_profile.capture.step.keras_model import ON_BATCH, is_keras_code
 from tfhooks_profile.capture.taps import fetches, graphs
 from tfhooks_profile.capture.taps.graphs import Calls, TracedFunction
-from tfhooks_profile.capture.taps.iterators import Iterators, take_reads
+from tfhooks_profile.capture.taps.iterators import Iterators, take_reads, take_single_batch
 from tfhooks_profile.capture.taps.observed import (
     Inputs,
     ObservedStep,
@@ -148,6 +148,9 @@ class CallTap:
         is_closed = self._is_graph or (model is not None and not private.runs_eagerly(model))
         self._runs_python = not is_closed or tf.config.functions_run_eagerly()
         self._notes_arguments = self._runs_python or on_batch
+        if self._notes_arguments:
+            with signals.held(), self._meeting:
+                self._iterators.watch_single_batches()
         if function != self._function or not self.functions:
             self._step_function = step_function(function)
             self._inputs = Inputs(self._step_function)
@@ -248,6 +251,8 @@ class CallTap:
             try:
                 reads = take_reads(relays, step) if relays else None
                 if function is not None and shapes is not None and not self._broken:
+                    if step.single_batch is not None and function.resources:
+                        reads = take_single_batch(step, function.resources, arguments)
                     step.calls.append((function, shapes, reads))
             except Exception:
                 self._give_up()

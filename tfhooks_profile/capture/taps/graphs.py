@@ -36,6 +36,10 @@ Reads = Mapping[int, Sequence[Shapes]]
 """The batches that a call read, by the position of their iterator among its arguments."""
 
 
+class HandedOn(dict[int, Sequence[Shapes]]):
+    """`Reads` of what the step itself gave the call, perhaps to several. Those are no new data."""
+
+
 class Contents(NamedTuple):
     """What one call saw, by position among its inputs."""
 
@@ -218,6 +222,8 @@ class Calls:
     steps: int = 1
     misses_data: bool = False
     """The step was given more than the `loose` shapes show."""
+    hands_on: bool = False
+    """Its calls read what it had `HandedOn`."""
     rewritten = False
 
     @property
@@ -245,7 +251,8 @@ class Calls:
     def examples(self, shapes: Shapes) -> int | None:
         calls = list(self._split(shapes))
         read = ((function, each) for function, _, reads in calls for each in reads.values())
-        if sizes := [function.examples_in(batch) for function, each in read for batch in each]:
+        sizes = [function.examples_in(batch) for function, each in read for batch in each]
+        if sizes and not self.hands_on:
             return None if None in sizes else sum(filter(None, sizes))
         if self.misses_data:
             return None

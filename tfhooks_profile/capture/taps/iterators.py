@@ -9,8 +9,8 @@ from tfhooks_profile.base import patches
 from tfhooks_profile.capture.runtime import tracing
 from tfhooks_profile.capture.runtime.private import taps
 from tfhooks_profile.capture.taps import fetches, spares
-from tfhooks_profile.capture.taps.graphs import Reads
-from tfhooks_profile.capture.taps.observed import ObservedStep, Source
+from tfhooks_profile.capture.taps.graphs import HandedOn, Reads
+from tfhooks_profile.capture.taps.observed import ObservedStep, Source, current
 from tfhooks_profile.capture.taps.relay import Relay
 
 _RELAYS_KEPT = 64
@@ -25,7 +25,11 @@ class Iterators:
         self.sources: weakref.WeakKeyDictionary[Any, list[Source]] = weakref.WeakKeyDictionary()
         self._patches: list[patches.Patch] = []
         self._optionals: patches.Patch | None = None
+        self._single_batches: list[patches.Patch] = []
         self._relays: dict[object, Relay] = {}
+
+    def watch_single_batches(self) -> None:
+        self._single_batches = self._single_batches or taps.route_single_batches(_single_batch)
 
     def meet(self, iterator: Any, *, fetched_in_python: bool, opened: bool) -> list[Source]:
         """With `opened`, the shapes of optional batches are seen when Python opens them."""
@@ -63,8 +67,8 @@ class Iterators:
         return given
 
     def close(self) -> None:
-        self._patches += filter(None, [self._optionals])
-        self._optionals = None
+        self._patches += filter(None, [self._optionals, *self._single_batches])
+        self._optionals, self._single_batches = None, []
         while self._patches:
             self._patches.pop().undo()
         self.sources.clear()
@@ -82,6 +86,28 @@ class Iterators:
         if (relay := self._relays.get(key)) is not None:
             source.relays[setting] = relay
         return relay
+
+
+def _single_batch(make: Any, /, *args: Any, **kwargs: Any) -> Any:
+    iterator = make(*args, **kwargs)
+    if (step := current.step) is not None:
+        step.single_batch = iterator
+    return iterator
+
+
+def take_single_batch(step: ObservedStep, positions: list[int], arguments: Any) -> Reads | None:
+    """The iterator has the batch's shapes, which a graph that was traced again has loosened."""
+    iterator, step.single_batch = step.single_batch, None
+    plain = {id(taps.iterator_handle(each)): each for each in taps.plain_iterators(iterator)}
+    reads = HandedOn()
+    for at in positions:
+        if (source := plain.get(id(arguments[at]))) is None:
+            return None
+        shapes = [spec.shape for spec in taps.element_specs(source)]
+        if not all(shape.is_fully_defined() for shape in shapes):
+            return None
+        reads[at] = [tuple(map(tuple, shapes))]
+    return reads
 
 
 def take_reads(relays: dict[int, Relay], step: ObservedStep) -> Reads | None:

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from tfhooks_profile.capture.taps.graphs import Call, Calls, Contents, Reads, TracedFunction
+from tfhooks_profile.capture.taps.graphs import (
+    Call,
+    Calls,
+    Contents,
+    HandedOn,
+    Reads,
+    TracedFunction,
+)
 from tfhooks_profile.capture.taps.step_functions import StepFunction
 from tfhooks_profile.model.steps import Shapes, StepInput
 
@@ -40,6 +47,8 @@ class ObservedStep:
     """Those that make up the iterator among its arguments: one for each replica."""
     optional: Any = None
     """The last that it fetched, until that is opened."""
+    single_batch: Any = None
+    """The iterator that Keras 2 has just made of one batch, until a graph reads it."""
     contents: Contents | None = None
     weight = 0.0
     tensors: list[Any] | None = None
@@ -119,8 +128,9 @@ class Inputs:
             layout = [(at, len(b), len(b[0]) if b else 0) for at, b in (reads or {}).items()]
             described.append(Call(function, tuple(layout)))
             shapes = sum((b for each in (reads or {}).values() for b in each), shapes + given)
-        graphs = self._shared(tuple(described), runs_python, len(loose), False, steps, misses_data)
-        return StepInput(graphs, shapes)
+        hands_on = any(isinstance(reads, HandedOn) for _, _, reads in calls)
+        fields = runs_python, len(loose), False, steps, misses_data, hands_on
+        return StepInput(self._shared(tuple(described), *fields), shapes)
 
     def _each_batch(
         self, function: TracedFunction, given: Shapes, reads: Reads

@@ -57,7 +57,11 @@ class Family:
     @property
     def complete(self) -> bool:
         """Without a sample, what the walks left out is missing."""
-        unsampled = self.sampled and self.informed and not self._samples()
+        samples, counts = self._samples(), self.by_shapes.counts
+        # A step whose walk left nothing out says nothing of what the other walks did.
+        if not all(each.settled for each in counts.values()):
+            samples = [s for s in samples if s.step not in counts or not counts[s.step].settled]
+        unsampled = self.sampled and self.informed and not samples
         return self.by_shapes.complete and self._draws_complete and not unsampled
 
     @property

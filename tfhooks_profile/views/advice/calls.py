@@ -19,6 +19,13 @@ _LEAST_SECONDS = 0.5
 _LEAST_CALLS, _LEAST_LONG_CALLS = 10, 3
 _KERAS_SETUP_SECONDS, _LONGEST_GAP_SECONDS = 0.3, 60.0
 """Beyond the first, a gap between calls is the user's own code, or in a notebook a pause."""
+_MOST_SETUP = 2.5
+"""Keras's set-up comes before any callback, and takes 0.5 to 2 times as long as the rest of a
+call's start and end."""
+_OTHER_CALLS = Change(
+    "If that code calls predict or evaluate, use predict_on_batch or test_on_batch, which start "
+    "far sooner. Otherwise run it less often."
+)
 _WORK_AHEAD = Change(
     "If that code loads the next data, make one call with a dataset that loads it during the "
     "steps. Otherwise run it less often.",
@@ -40,8 +47,8 @@ _ESTIMATOR_CHANGES = {
 def short_calls(run: Run) -> Finding | None:
     calls, in_sessions = run.calls or 0, "api" in run.settings
     between, inside = seconds_between(run), sum(seconds_per_call(run).values())
-    own_code = not in_sessions and between > max(inside, _KERAS_SETUP_SECONDS * (calls - 1))
-    long_ones = (in_sessions or own_code) and "interactive" not in run.settings
+    long_gaps = not in_sessions and between > max(inside, _KERAS_SETUP_SECONDS * (calls - 1))
+    long_ones = (in_sessions or long_gaps) and "interactive" not in run.settings
     few = _LEAST_LONG_CALLS if long_ones else _LEAST_CALLS
     if calls < few or run.function or "inside_fit" in run.settings:
         return None
@@ -49,8 +56,8 @@ def short_calls(run: Run) -> Finding | None:
         inside += run.time.get("compile", 0) * (calls - 1) / calls
     elif epochs_of_a_call(run) == 1:
         inside += run.epoch_start_wait
-    seconds, whole = between + inside, between + (run.seconds or 0)
-    if seconds < max(_SHARE * (between + judged_seconds(run)), _LEAST_SECONDS):
+    setup = between if in_sessions or between <= _MOST_SETUP * inside else inside
+    if between + inside < max(_SHARE * (between + judged_seconds(run)), _LEAST_SECONDS):
         return None
     name = "fit" if run.mode == "train" and not in_sessions else run.mode
     evidence = (
@@ -60,6 +67,7 @@ def short_calls(run: Run) -> Finding | None:
     if between:
         gaps = units.duration(between)
         evidence += f", and without pauses {gaps} passed between them, on set-up and your code"
+        evidence += ", mostly the latter" * (setup < between)
     work = run.time.get("steps")
     evidence += f". The steps took {units.duration(work)}." if work else "."
     change = _fewer_calls(run, name)
@@ -68,10 +76,12 @@ def short_calls(run: Run) -> Finding | None:
         change = _ESTIMATOR_CHANGES[run.mode]
     elif in_sessions:
         name, change = "session", Change("Keep one session open for all the steps.")
-    title = f"Each {name} is so short that starting it takes most of the time"
-    if own_code:
+    share = "much" if setup < between else "most"
+    title = f"Each {name} is so short that starting it takes {share} of the time"
+    seconds, whole = inside + setup, between + (run.seconds or 0)
+    if between - setup > seconds:
         title = f"Your code between the calls of {name} takes much of the time"
-        change = _WORK_AHEAD
+        seconds, change = between - setup, _WORK_AHEAD if long_gaps else _OTHER_CALLS
     found = finding("short_calls", title, evidence, change, run.settings.get("call_line"))
     return replace(found, total_seconds=seconds, saving_share=seconds / whole)
 

@@ -1,6 +1,7 @@
 """The private symbols through which every step's input is seen."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from operator import methodcaller
@@ -23,6 +24,12 @@ def route_calls(handler: patches.Handler) -> patches.Patch:
     """Of every concrete function: on itself, its arguments, and what it has captured."""
     kind = internal("eager.polymorphic_function.concrete_function").ConcreteFunction
     return patches.wrap(kind, "_call_flat", handler, ("self", "tensor_inputs", CAPTURED))
+
+
+def route_single_batches(handler: patches.Handler) -> list[patches.Patch]:
+    """Keras 2's `train_on_batch` and the like hand their batch on in a new iterator."""
+    modules = (sys.modules.get(f"{each}.src.engine.data_adapter") for each in ("keras", "tf_keras"))
+    return [patches.wrap(each, "single_batch_iterator", handler) for each in modules if each]
 
 
 def execution_mode() -> Any:
