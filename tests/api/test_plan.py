@@ -105,6 +105,59 @@ def test_a_checkpoint_still_restores_what_a_later_fit_builds(tmp_path, look):
     np.testing.assert_equal(trained(1, path, look)[1], trained(1, path)[1])
 
 
+def test_what_a_step_builds_outside_the_model_or_replaces_in_it_is_taken_back():
+    def trained(count):
+        keras.utils.set_random_seed(0)
+        optimizer, draws = keras.optimizers.Adam(), np.random.default_rng(0)
+        average = tf.train.ExponentialMovingAverage(0.5)
+
+        class Net(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.head, self.total = keras.layers.Dense(2), tf.Variable(1.0, trainable=False)
+                self.head.build((None, 4))
+
+            def build(self, shape):
+                start = keras.initializers.Constant(draws.normal())
+                self.head = keras.layers.Dense(1, kernel_initializer=start)
+
+            def call(self, x):
+                return self.head(x)
+
+            def train_step(self, batch):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean((self(batch[0]) - batch[1]) ** 2)
+                weights = self.head.trainable_variables
+                optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+                average.apply([self.total])
+                return {"loss": loss}
+
+        model, x, y = Net(), tf.eye(4), tf.ones((4, 1))
+        model.compile(run_eagerly=True, jit_compile=False)
+        if count:
+            count_step(model, x, y)
+        model.train_step((x, y))
+        return [*model.get_weights(), average.average(model.total).numpy()]
+
+    np.testing.assert_equal(trained(count=True), trained(count=False))
+
+
+def test_a_constant_that_an_eager_model_makes_on_first_use_is_no_obstacle():
+    class Shifted(keras.Sequential):
+        shift = None
+
+        def call(self, x):
+            if self.shift is None:
+                self.shift = tf.range(4.0)
+            return self.layers[0](x + self.shift)
+
+    model = Shifted([keras.layers.Dense(3)])
+    model.layers[0].build((None, 4))
+    model.built = True
+    model.compile("adam", "mse", run_eagerly=True, jit_compile=False)
+    assert (count_step(model, Spec((2, 4)), Spec((2, 3))).macs, model.shift) == (2 * 24, None)
+
+
 @pytest.mark.skipif(KERAS_3, reason="Keras 3 trains what is trainable at the first fit")
 def test_layers_that_were_frozen_after_compile_are_still_trained():
     model = mlp()

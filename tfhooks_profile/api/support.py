@@ -9,6 +9,8 @@ def obstacle(model: Any) -> str | None:
     roots = {base.__module__.partition(".")[0] for base in type(model).__mro__}
     if "keras" in roots and (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
         return f"Keras is running on {backend}, and only its TensorFlow backend can be profiled"
+    if any(base.__module__.endswith(".training_v1") for base in type(model).__mro__):
+        return "Keras cannot be profiled in TensorFlow 1's graph mode (disable_eager_execution)"
     return strategy_obstacle(getattr(model, "distribute_strategy", None))
 
 

@@ -4,6 +4,7 @@ import builtins
 import os
 import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 from tfhooks_profile.base import lines
@@ -12,7 +13,9 @@ from tfhooks_profile.base.imports import when_imported
 _TRAINERS = {
     "keras.src.models.model": ("Model", "fit"),
     "keras.src.engine.training": ("Model", "fit"),
+    "keras.src.engine.training_v1": ("Model", "fit"),
     "tf_keras.src.engine.training": ("Model", "fit"),
+    "tf_keras.src.engine.training_v1": ("Model", "fit"),
     "tensorflow_estimator.python.estimator.estimator": ("Estimator", "train"),
 }
 
@@ -42,7 +45,8 @@ def execute(source: bytes, argv: Sequence[str]) -> int:
     sys.argv, script = list(argv), argv[0]
     path = os.path.abspath(script)
     module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(__file__=path, __builtins__=builtins)
+    vars(module).update(__file__=path, __builtins__=builtins, __cached__=None, __annotations__={})
+    module.__loader__ = SourceFileLoader("__main__", path)
     # Python puts a script's directory first, where it has now put this command's.
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.path.dirname(os.path.realpath(script))

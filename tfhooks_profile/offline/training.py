@@ -16,7 +16,7 @@ from tfhooks_profile.capture.step.residents import residents_of_call
 from tfhooks_profile.model import names
 from tfhooks_profile.model.observation import Heap, Observation, Tensor
 from tfhooks_profile.offline.compiling import compiled_buffers
-from tfhooks_profile.offline.untouched import hollow_variables, untouched
+from tfhooks_profile.offline.untouched import hollow_variables, no_graph_tensors_left, untouched
 
 _MOST_VALUES = 2**22
 _MOST_TEXTS = 2**11
@@ -90,7 +90,8 @@ def _observe(
         buffers, hollow = None, list[Any]()
         with untouched([model, *optimizers]):
             traced = _function(step, data, hollow, xla=xla)
-            concrete = traced.get_concrete_function(*specs)
+            with no_graph_tensors_left([model]):
+                concrete = traced.get_concrete_function(*specs)
             if hollow:
                 # So does TensorFlow: a trace that makes variables may do other things only once.
                 traced = _function(step, data, hollow, xla=xla)

@@ -15,8 +15,10 @@ from tfhooks_profile.capture.graph.values import SMALL
 from tfhooks_profile.capture.runtime.private import fold_constant
 from tfhooks_profile.capture.runtime.private import memory as private
 from tfhooks_profile.capture.runtime.private.trials import global_state
+from tfhooks_profile.offline.references import is_generator, reachable, saved_generator
 
 _OPAQUE = (type, types.ModuleType, types.FunctionType, tf.Tensor, tf.Variable, tf.Graph)
+_BESIDE_A_MODEL = ("Callback", "PyDataset", "Sequence")
 _LONGEST_WATCHED = 10_000
 """A longer container is a vocabulary or the like."""
 
@@ -24,26 +26,38 @@ _LONGEST_WATCHED = 10_000
 @contextlib.contextmanager
 def untouched(owners: list[Any]) -> Iterator[None]:
     """Afterwards these, all that they refer to, and the random generators are as they were."""
-    parts = list(_parts([owners, global_state()]))
-    contents, resume_restores = _contents(parts), private.put_off_restores(parts)
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
+    found = [thing for thing, is_ours in reachable(owners) if is_ours]
+    # A step may also use an optimizer or a layer that only a closure or a global holds.
+    built = [thing for thing in found if _is_part_of_a_model(type(thing))]
+    parts = list(_parts([owners, built, global_state()]))
+    with contextlib.ExitStack() as undoing:
+        for generator in (random, np.random, *filter(is_generator, found)):
+            undoing.callback(saved_generator(generator))
+        for container, saved in _contents(parts):
+            undoing.callback(put_back, container, saved)
+        undoing.callback(private.put_off_restores(parts))
         with private.functions_inlined(), private.op_seeds_kept():
             yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        for container, saved in contents:
-            put_back(container, saved)
-        resume_restores()
 
 
 @contextlib.contextmanager
-def no_graph_tensors_left(owners: list[Any]) -> Iterator[None]:
-    """A traced call may store its tensors, as `add_loss` does. All else that it builds stays."""
-    contents = _contents(_parts(owners, _LONGEST_WATCHED))
+def no_graph_tensors_left(owners: list[Any]) -> Iterator[Callable[[], None]]:
+    """A traced call may store its tensors, as `add_loss` does. All else that it builds stays.
+
+    It gives a function that takes that back too, as is done if the call raises.
+    """
+    parts = list(_parts(owners, _LONGEST_WATCHED))
+    contents, uses_a_checkpoint = _contents(parts), bool(private.pending_restores(parts))
+
+    def unbuild() -> None:
+        for container, saved in () if uses_a_checkpoint else contents:
+            put_back(container, saved)
+
     try:
-        yield
+        yield unbuild
+    except BaseException:
+        unbuild()
+        raise
     finally:
         for container, saved in contents:
             if isinstance(container, dict):
@@ -128,7 +142,7 @@ def _is_part_of_a_model(kind: type) -> bool:
     """Others, such as a logger or a queue, may be in use on another thread."""
     modules = [str(base.__module__) for base in kind.__mro__]
     if any("keras" in module for module in modules):
-        return not any(base.__name__ in ("Callback", "PyDataset") for base in kind.__mro__)
+        return not any(base.__name__ in _BESIDE_A_MODEL for base in kind.__mro__)
     # Keras 2 keeps a layer's latest losses in a thread's own storage.
     return issubclass(kind, tf.Module | threading.local) or modules[0].startswith(
         private.STATE_HOLDERS

@@ -13,7 +13,7 @@ from tfhooks_profile.api.support import obstacle
 from tfhooks_profile.base import lines
 from tfhooks_profile.capture.runtime.private import rebuilding
 from tfhooks_profile.capture.step import keras_model
-from tfhooks_profile.tuning.references import reachable
+from tfhooks_profile.offline.references import reachable
 from tfhooks_profile.tuning.sources import line_of_call
 
 NO_BATCH = "The data holds no batch."

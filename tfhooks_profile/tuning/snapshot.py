@@ -15,8 +15,15 @@ import tensorflow as tf
 
 from tfhooks_profile.capture.runtime import capacity, headroom, private
 from tfhooks_profile.capture.runtime.private.memory import put_off_restores
+from tfhooks_profile.offline.references import (
+    Binding,
+    contents_of,
+    is_generator,
+    reachable,
+    saved_generator,
+    state_of,
+)
 from tfhooks_profile.offline.untouched import put_back
-from tfhooks_profile.tuning.references import Binding, contents_of, reachable
 
 Restorer = Callable[[], object]
 
@@ -28,12 +35,12 @@ class Snapshot:
     def __init__(self, roots: Iterable[Any]) -> None:
         found = list(reachable(roots))
         things = list({id(thing): thing for thing, _ in found}.values())
-        self._generators = [random, np.random, *filter(_is_generator, things)]
+        self._generators = [random, np.random, *filter(is_generator, things)]
         self.lost_files = [each for each, ours in found if ours and _hides_its_position(each)]
         """Their positions cannot be put back."""
         self._restorers = [
             *filter(None, (_saved_object(thing) for thing, is_ours in found if is_ours)),
-            *map(_saved_generator, self._generators),
+            *map(saved_generator, self._generators),
             *(_saved_table(thing) for thing in things if isinstance(thing, _TABLES)),
             *_saved_variables(things),
         ]
@@ -48,7 +55,7 @@ class Snapshot:
 
     def random_state(self) -> bytes:
         """It differs after any draw from Python's or NumPy's generators."""
-        return pickle.dumps(list(map(_state_of, self._generators)))
+        return pickle.dumps(list(map(state_of, self._generators)))
 
     def _save_arrays(self, arrays: Sequence[Any]) -> None:
         """One that is too large to copy is read-only meanwhile, so that a write fails loudly."""
@@ -127,24 +134,6 @@ def _rebind(binding: Binding) -> None:
         binding.owner[binding.name] = binding.value
     elif vars(binding.owner).get(binding.name) is not binding.value:
         setattr(binding.owner, binding.name, binding.value)
-
-
-def _is_generator(thing: Any) -> bool:
-    kinds = random.Random | np.random.RandomState | np.random.Generator
-    return isinstance(thing, kinds) and not isinstance(thing, random.SystemRandom)
-
-
-def _state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(False)
-
-
-def _saved_generator(generator: Any) -> Restorer:
-    state = _state_of(generator)
-    if isinstance(generator, np.random.Generator):
-        return partial(setattr, generator.bit_generator, "state", state)
-    return partial(getattr(generator, "setstate", None) or generator.set_state, state)
 
 
 def _saved_table(table: Any) -> Restorer:

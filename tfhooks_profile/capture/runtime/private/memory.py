@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfhooks_profile.capture.runtime.private.modules import internal
 
-STATE_HOLDERS = ("tensorflow.python.trackable", "tensorflow.python.module")
-"""The modules whose classes hold a user's attributes."""
+STATE_HOLDERS = tuple(f"tensorflow.python.{each}" for each in ("trackable", "module", "training"))
+"""The modules whose classes hold a user's attributes or variables."""
 _PENDING_RESTORES = ("_self_unconditional_deferred_dependencies", "_deferred_slot_restorations")
 
 
@@ -37,8 +37,10 @@ def hollow_variable(shape: Any, dtype: Any, name: str | None, trainable: bool | 
     return variable(shape=shape, dtype=dtype, name=name, trainable=trainable)
 
 
-def attributes_of(thing: Any) -> dict[str, Any] | None:
-    """TensorFlow's wrapper of a dict has its own, which `__dict__` may hide."""
+def attributes_of(thing: Any) -> Any:
+    """The container of its state. TensorFlow's wrapper of a dict has one that `__dict__` hides."""
+    if type(thing).__name__ == "ObjectIdentityDictionary":
+        return thing._storage
     if isinstance(thing, dict) and hasattr(thing, "__wrapped__"):
         for each in gc.get_referents(thing):
             if type(each) is dict and "_self_trainable" in each:
@@ -46,14 +48,16 @@ def attributes_of(thing: Any) -> dict[str, Any] | None:
     return getattr(thing, "__dict__", None)
 
 
-def put_off_restores(things: Iterable[Any]) -> Callable[[], None]:
-    """Until the result is called, variables that these make take nothing from a checkpoint.
-
-    TensorFlow restores a variable when it is made, and only once.
-    """
+def pending_restores(things: Iterable[Any]) -> list[dict[Any, Any]]:
+    """What a checkpoint holds for variables that these have yet to make. Each is used only once."""
     owners = [each for each in things if isinstance(each, tf.__internal__.tracking.Trackable)]
     found = (getattr(owner, name, None) for owner in owners for name in _PENDING_RESTORES)
-    saved = [(pending, dict(pending)) for pending in found if pending]
+    return list(filter(None, found))
+
+
+def put_off_restores(things: Iterable[Any]) -> Callable[[], None]:
+    """Until the result is called, variables that these make take nothing from a checkpoint."""
+    saved = [(pending, dict(pending)) for pending in pending_restores(things)]
     for pending, _ in saved:
         pending.clear()
 
