@@ -81,6 +81,26 @@ def test_a_script_gets_its_arguments_its_name_and_its_neighbours(run, tmp_path):
     assert (result.returncode, "called neither" in result.stderr) == (0, True)
 
 
+def test_a_script_has_the_names_that_python_gives_it(run, tmp_path):
+    result = run("print(sorted(globals()), type(__loader__).__name__)")
+    plain = subprocess.check_output([sys.executable, "code/script.py"], cwd=tmp_path, text=True)
+    assert result.stdout == plain
+
+
+def test_keras_in_the_graph_mode_of_tensorflow_1_trains_and_is_told_why_it_has_no_profile(run):
+    result = run(
+        f"""
+import numpy as np, tensorflow as tf, {"tf_keras" if find_spec("tf_keras") else "keras"} as keras
+tf.compat.v1.disable_eager_execution()
+model = keras.Sequential([keras.layers.Dense(1, input_shape=(2,))])
+model.compile("sgd", "mse")
+print(len(model.fit(np.ones((4, 2)), np.ones(4), epochs=2, verbose=0).epoch))
+"""
+    )
+    assert (result.returncode, result.stdout) == (0, "2\n")
+    assert ("graph mode" in result.stderr, "neither" in result.stderr) == (True, False)
+
+
 @pytest.mark.parametrize("source", ["open('absent')", "def (", "raise SystemExit('why')"])
 def test_a_scripts_failure_is_the_same_as_under_python(run, tmp_path, source):
     result = run(source)
