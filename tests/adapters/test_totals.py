@@ -87,6 +87,25 @@ def test_each_size_of_a_batch_counts_in_predict_on_batch(keras, tmp_path, calls)
     assert (run.flops, run.examples) == (calls * sum(sizes) * 2 * 6 * 5, sum(sizes))
 
 
+@pytest.mark.parametrize("from_iterator", [False, True])
+def test_a_batch_that_a_step_hands_to_train_on_batch_counts_once(keras, tmp_path, from_iterator):
+    model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(6)])
+    model.compile("sgd", "mse")
+    x, batches, fetch = tf.ones((4, 6)), iter(ones(5)), tf.function(lambda each: next(each))
+
+    def fetching(iterator):
+        return model.train_on_batch(*[fetch(iterator)] * 2)
+
+    def two_batches(first, second):
+        return model.train_on_batch(*first), model.train_on_batch(*second)
+
+    with Profiler(tmp_path, **OPTIONS) as profiler:
+        step = profiler.wrap(fetching if from_iterator else two_batches)
+        for _ in range(5):
+            step(batches) if from_iterator else step((x, x), (x[:3], x[:3]))
+    assert load_runs(tmp_path)[0].examples == 5 * (4 if from_iterator else 4 + 3)
+
+
 @pytest.mark.paced
 def test_default_pacing_captures_again_once_the_steps_have_paid(tmp_path, clock):
     product = tf.function(dense)

@@ -162,49 +162,6 @@ def test_a_constant_that_a_module_makes_on_first_use_keeps_its_value():
     assert module(tf.eye(2)).numpy().tolist() == [[1, 0], [1, 1]]
 
 
-@pytest.mark.parametrize("built", [False, True])
-def test_a_layer_that_sets_itself_from_its_first_batch_still_does(keras, built):
-    class Centre(keras.layers.Layer):
-        is_set = False
-
-        def build(self, shape):
-            self.mean = self.add_weight(shape=(2,), initializer="zeros", trainable=False)
-            self.built = True
-
-        def call(self, x):
-            if not self.is_set:
-                self.mean.assign(tf.reduce_mean(x, 0))
-                self.is_set = True
-            return x - self.mean
-
-    layer, x = Centre(), tf.constant([[1.0, 2.0], [3.0, 6.0]])
-    if built:
-        layer.build(x.shape)
-    assert count_flops(layer, x).flops == 4
-    assert layer(x).numpy().tolist() == [[-1, -2], [1, 2]]
-
-
-def test_a_model_whose_every_call_sets_variables_gets_built(keras):
-    model = keras.Sequential([keras.layers.BatchNormalization()])
-    count_flops(model, tf.ones((3, 2)), training=True)
-    assert model.count_params() == 4 * 2
-
-
-def test_a_count_that_fails_leaves_no_variable_without_a_value():
-    class Lazy(tf.Module):
-        kernel = None
-
-        def __call__(self, x):
-            if self.kernel is None:
-                self.kernel = tf.Variable(tf.ones((4, 2)))
-            return x @ self.kernel
-
-    module = Lazy()
-    with pytest.raises(ValueError, match="Dimensions must be equal"):
-        count_flops(module, tf.TensorSpec([2, 5]))
-    assert module(tf.ones((1, 4))).numpy().tolist() == [[4, 4]]
-
-
 def test_an_op_that_works_in_place_leaves_the_input_alone():
     def function(x):
         changed = tf.raw_ops.InplaceAdd(x=x, i=[0], v=[5.0])

@@ -108,17 +108,17 @@ def test_a_checkpoint_still_restores_what_a_later_fit_builds(tmp_path, look):
 def test_what_a_step_builds_outside_the_model_or_replaces_in_it_is_taken_back():
     def trained(count):
         keras.utils.set_random_seed(0)
-        optimizer, draws = keras.optimizers.Adam(), np.random.default_rng(0)
-        average = tf.train.ExponentialMovingAverage(0.5)
+        optimizer, average = keras.optimizers.Adam(), tf.train.ExponentialMovingAverage(0.5)
 
         class Net(keras.Model):
             def __init__(self):
                 super().__init__()
                 self.head, self.total = keras.layers.Dense(2), tf.Variable(1.0, trainable=False)
                 self.head.build((None, 4))
+                self.draws = np.random.default_rng(0)
 
             def build(self, shape):
-                start = keras.initializers.Constant(draws.normal())
+                start = keras.initializers.Constant(self.draws.normal())
                 self.head = keras.layers.Dense(1, kernel_initializer=start)
 
             def call(self, x):

@@ -16,7 +16,6 @@ from tfhooks_profile.capture.runtime.private.kernels import one_dnn_is_on
 from tfhooks_profile.capture.step import keras_model
 from tfhooks_profile.capture.step.references import find_references
 from tfhooks_profile.capture.step.residents import residents_of_call
-from tfhooks_profile.model.names import writes_a_variable
 from tfhooks_profile.model.observation import Observation, Tensor
 from tfhooks_profile.offline.signatures import (
     caller,
@@ -53,13 +52,9 @@ def observe_forward(target: Any, inputs: Sequence[Any], keywords: Mapping[str, A
         given = [list(inputs), dict(keywords)]
         flat = tf.nest.flatten(given)
         leaves = list(map(_as_tensorflow, flat, declared_dtypes(target, inputs, keywords)))
-        owners = [getattr(target, "__self__", target), *find_references(target).layers]
-        with no_graph_tensors_left(owners) as unbuild:
-            concrete, first_writes = _trace(function, given, leaves)
-        writes = first_writes
-        if first_writes:
-            with no_graph_tensors_left(owners):
-                concrete, writes = _trace(function, given, leaves)
+        owner = getattr(target, "__self__", target)
+        with no_graph_tensors_left([owner, *find_references(target).layers]):
+            concrete = _trace(function, given, leaves)
         parts = tf.nest.flatten(
             [leaf for leaf in leaves if _is_input(leaf)], expand_composites=True
         )
@@ -83,20 +78,11 @@ def observe_forward(target: Any, inputs: Sequence[Any], keywords: Mapping[str, A
     observation = Observation(
         step=0, work=work, models=models, residents=residents, one_dnn=one_dnn_is_on(), notes=notes
     )
-    if writes < first_writes:
-        # Only a first call sets those variables, and this one has not run.
-        unbuild()
     return Forward(observation, described, concrete, parts)
 
 
-def _trace(
-    function: Callable[..., Any], inputs: Sequence[Any], leaves: list[Any]
-) -> tuple[Any, int]:
-    """With how many ops wrote a variable at first. TensorFlow traces again if any is made."""
-    graphs = []
-
+def _trace(function: Callable[..., Any], inputs: Sequence[Any], leaves: list[Any]) -> Any:
     def forward(*given: Any) -> list[Any]:
-        graphs.append(tf.compat.v1.get_default_graph())
         tensors = iter(given)
         filled = [next(tensors) if _is_input(leaf) else leaf for leaf in leaves]
         positional, keywords = tf.nest.pack_sequence_as(inputs, filled)
@@ -104,8 +90,7 @@ def _trace(
         return list(tf.autograph.experimental.do_not_convert(_tensors_in)(results))
 
     specs = [_bare_spec(leaf) for leaf in leaves if _is_input(leaf)]
-    concrete = tf.function(forward).get_concrete_function(*specs)
-    return concrete, sum(writes_a_variable(op.type) for op in graphs[0].get_operations())
+    return tf.function(forward).get_concrete_function(*specs)
 
 
 def _tensors_in(result: Any, depth: int = 4) -> list[Any]:

@@ -3,6 +3,7 @@
 import argparse
 import dis
 import functools
+import math
 import random
 import sys
 import types
@@ -21,6 +22,7 @@ from tfhooks_profile.capture.step.keras_model import is_a
 
 _ATOMS = {str, bytes, int, float, bool, type(None), *weakref.ProxyTypes}
 _LEAVES = (types.ModuleType, np.ndarray, np.generic, tf.Tensor, tf.Variable, tf.Graph)
+_CONTAINERS = (dict, list, set, tuple, deque)
 _METHODS = (types.MethodType, types.MethodWrapperType, types.BuiltinMethodType)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 
@@ -34,10 +36,11 @@ class Binding:
     value: Any
 
 
-def reachable(roots: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
+def reachable(roots: Iterable[Any], longest: float = math.inf) -> Iterator[tuple[Any, bool]]:
     """Each object, and whether the user's code or Keras holds it.
 
     What another library holds may be in use on another thread, so it must not be put back.
+    A container of more than `longest` items is not entered.
     """
     seen: dict[tuple[int, bool], Any] = {}
     pending = [(root, True) for root in roots]
@@ -47,12 +50,13 @@ def reachable(roots: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
             continue
         seen[id(thing), is_ours] = thing
         yield thing, is_ours
-        if not isinstance(thing, _LEAVES):
+        is_data = isinstance(thing, _CONTAINERS) and len(thing) > longest
+        if not (is_data or isinstance(thing, _LEAVES)):
             pending += _referents(thing, is_ours)
 
 
 def _referents(thing: Any, is_ours: bool) -> Iterator[tuple[Any, bool]]:
-    if isinstance(thing, dict | list | set | tuple | deque):
+    if isinstance(thing, _CONTAINERS):
         items = list(thing.values() if isinstance(thing, dict) else thing)
         yield from ((item, is_ours) for item in items if type(item) not in _ATOMS)
     if isinstance(thing, Binding):

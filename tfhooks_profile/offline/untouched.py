@@ -26,12 +26,12 @@ _LONGEST_WATCHED = 10_000
 @contextlib.contextmanager
 def untouched(owners: list[Any]) -> Iterator[None]:
     """Afterwards these, all that they refer to, and the random generators are as they were."""
-    found = [thing for thing, is_ours in reachable(owners) if is_ours]
+    found = [thing for thing, is_ours in reachable(owners, _LONGEST_WATCHED) if is_ours]
     # A step may also use an optimizer or a layer that only a closure or a global holds.
     built = [thing for thing in found if _is_part_of_a_model(type(thing))]
     parts = list(_parts([owners, built, global_state()]))
     with contextlib.ExitStack() as undoing:
-        for generator in (random, np.random, *filter(is_generator, found)):
+        for generator in (random, np.random, *filter(is_generator, parts)):
             undoing.callback(saved_generator(generator))
         for container, saved in _contents(parts):
             undoing.callback(put_back, container, saved)
@@ -41,23 +41,11 @@ def untouched(owners: list[Any]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def no_graph_tensors_left(owners: list[Any]) -> Iterator[Callable[[], None]]:
-    """A traced call may store its tensors, as `add_loss` does. All else that it builds stays.
-
-    It gives a function that takes that back too, as is done if the call raises.
-    """
-    parts = list(_parts(owners, _LONGEST_WATCHED))
-    contents, uses_a_checkpoint = _contents(parts), bool(private.pending_restores(parts))
-
-    def unbuild() -> None:
-        for container, saved in () if uses_a_checkpoint else contents:
-            put_back(container, saved)
-
+def no_graph_tensors_left(owners: list[Any]) -> Iterator[None]:
+    """A traced call may store its tensors, as `add_loss` does. All else that it builds stays."""
+    contents = _contents(_parts(owners, _LONGEST_WATCHED))
     try:
-        yield unbuild
-    except BaseException:
-        unbuild()
-        raise
+        yield
     finally:
         for container, saved in contents:
             if isinstance(container, dict):

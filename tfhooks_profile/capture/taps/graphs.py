@@ -207,6 +207,8 @@ class Call(NamedTuple):
     function: TracedFunction
     reads: tuple[tuple[int, int, int], ...] = ()
     """Of each iterator whose batches were seen: its position, how many, and their tensors."""
+    handed_on: bool = False
+    """Those were `HandedOn`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,8 +224,6 @@ class Calls:
     steps: int = 1
     misses_data: bool = False
     """The step was given more than the `loose` shapes show."""
-    hands_on: bool = False
-    """Its calls read what it had `HandedOn`."""
     rewritten = False
 
     @property
@@ -236,7 +236,7 @@ class Calls:
 
     @functools.cached_property
     def family(self) -> Hashable:
-        calls = ((function.family, reads) for function, reads in self.calls)
+        calls = ((call.function.family, call.reads) for call in self.calls)
         return self.step, self.runs_python, self.loose, *calls
 
     def walk(self, shapes: Shapes, contents: Contents | None = None) -> GraphWalk:
@@ -250,13 +250,17 @@ class Calls:
 
     def examples(self, shapes: Shapes) -> int | None:
         calls = list(self._split(shapes))
-        read = ((function, each) for function, _, reads in calls for each in reads.values())
-        sizes = [function.examples_in(batch) for function, each in read for batch in each]
-        if sizes and not self.hands_on:
+        sizes, fed = [], []
+        for call, (function, given, reads) in zip(self.calls, calls, strict=True):
+            batches = [batch for each in reads.values() for batch in each]
+            if not call.handed_on:
+                sizes += [function.examples_in(batch) for batch in batches]
+            if function.takes_gradients:
+                fed.append(sum(batches, given))
+        if sizes:
             return None if None in sizes else sum(filter(None, sizes))
         if self.misses_data:
             return None
-        fed = [given for function, given, _ in calls if function.takes_gradients]
         # The step hands each of its batches to one call, as where it accumulates gradients.
         is_handed_on = self.loose and sum(fed, ()) == shapes[: self.loose]
         if is_handed_on and all(parts := list(map(leading_size, fed))):
@@ -268,7 +272,7 @@ class Calls:
 
     def _split(self, shapes: Shapes) -> Iterator[tuple[TracedFunction, Shapes, Reads]]:
         rest = iter(shapes[self.loose :])
-        for function, layout in self.calls:
+        for function, layout, _ in self.calls:
             given = tuple(islice(rest, len(function.data)))
             reads = {at: [tuple(islice(rest, n)) for _ in range(times)] for at, times, n in layout}
             yield function, given, reads

@@ -126,11 +126,10 @@ class Inputs:
         described, shapes = [], loose
         for function, given, reads in calls:
             layout = [(at, len(b), len(b[0]) if b else 0) for at, b in (reads or {}).items()]
-            described.append(Call(function, tuple(layout)))
+            described.append(Call(function, tuple(layout), isinstance(reads, HandedOn)))
             shapes = sum((b for each in (reads or {}).values() for b in each), shapes + given)
-        hands_on = any(isinstance(reads, HandedOn) for _, _, reads in calls)
-        fields = runs_python, len(loose), False, steps, misses_data, hands_on
-        return StepInput(self._shared(tuple(described), *fields), shapes)
+        graphs = self._shared(tuple(described), runs_python, len(loose), False, steps, misses_data)
+        return StepInput(graphs, shapes)
 
     def _each_batch(
         self, function: TracedFunction, given: Shapes, reads: Reads

@@ -48,16 +48,14 @@ def attributes_of(thing: Any) -> Any:
     return getattr(thing, "__dict__", None)
 
 
-def pending_restores(things: Iterable[Any]) -> list[dict[Any, Any]]:
-    """What a checkpoint holds for variables that these have yet to make. Each is used only once."""
+def put_off_restores(things: Iterable[Any]) -> Callable[[], None]:
+    """Until the result is called, variables that these make take nothing from a checkpoint.
+
+    TensorFlow restores a variable when it is made, and only once.
+    """
     owners = [each for each in things if isinstance(each, tf.__internal__.tracking.Trackable)]
     found = (getattr(owner, name, None) for owner in owners for name in _PENDING_RESTORES)
-    return list(filter(None, found))
-
-
-def put_off_restores(things: Iterable[Any]) -> Callable[[], None]:
-    """Until the result is called, variables that these make take nothing from a checkpoint."""
-    saved = [(pending, dict(pending)) for pending in pending_restores(things)]
+    saved = [(pending, dict(pending)) for pending in found if pending]
     for pending, _ in saved:
         pending.clear()
 
