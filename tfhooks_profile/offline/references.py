@@ -4,12 +4,11 @@ import argparse
 import dis
 import functools
 import math
-import random
 import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,25 +77,6 @@ def _referents(thing: Any, is_ours: bool) -> Iterator[tuple[Any, bool]]:
     elif _is_worth_entering(thing):
         yield type(thing), False
         yield attributes_of(thing), _holds_training_state(type(thing))
-
-
-def is_generator(thing: Any) -> bool:
-    """Of random numbers."""
-    kinds = random.Random | np.random.RandomState | np.random.Generator
-    return isinstance(thing, kinds) and not isinstance(thing, random.SystemRandom)
-
-
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state(False)
-
-
-def saved_generator(generator: Any) -> Callable[[], object]:
-    state = state_of(generator)
-    if isinstance(generator, np.random.Generator):
-        return functools.partial(setattr, generator.bit_generator, "state", state)
-    return functools.partial(getattr(generator, "setstate", None) or generator.set_state, state)
 
 
 def contents_of(cell: types.CellType) -> list[Any]:

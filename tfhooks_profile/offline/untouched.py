@@ -15,7 +15,8 @@ from tfhooks_profile.capture.graph.values import SMALL
 from tfhooks_profile.capture.runtime.private import fold_constant
 from tfhooks_profile.capture.runtime.private import memory as private
 from tfhooks_profile.capture.runtime.private.trials import global_state
-from tfhooks_profile.offline.references import is_generator, reachable, saved_generator
+from tfhooks_profile.offline.generators import is_generator, saved_generator
+from tfhooks_profile.offline.references import reachable
 
 _OPAQUE = (type, types.ModuleType, types.FunctionType, tf.Tensor, tf.Variable, tf.Graph)
 _BESIDE_A_MODEL = ("Callback", "PyDataset", "Sequence")
@@ -28,8 +29,8 @@ def untouched(owners: list[Any]) -> Iterator[None]:
     """Afterwards these, all that they refer to, and the random generators are as they were."""
     found = [thing for thing, is_ours in reachable(owners, _LONGEST_WATCHED) if is_ours]
     # A step may also use an optimizer or a layer that only a closure or a global holds.
-    built = [thing for thing in found if _is_part_of_a_model(type(thing))]
-    parts = list(_parts([owners, built, global_state()]))
+    used = [thing for thing in found if _is_part_of_a_model(type(thing))]
+    parts = list(_parts([owners, used, global_state()]))
     with contextlib.ExitStack() as undoing:
         for generator in (random, np.random, *filter(is_generator, parts)):
             undoing.callback(saved_generator(generator))

@@ -111,8 +111,8 @@ def _search(job: Job, runner: KerasRunner, began: float, seconds: float) -> Sear
             runner.prepare(ORIGINAL)
         total_steps = job.total_steps(runner.epoch_steps or runner.survey.length)
         search = Search(runner, perf_counter, began + seconds, total_steps, show)
-        found = search.run(candidates(job, runner, run))
-        return replace(found, fit_speedup=None, caveat=runner.caveat) if runner.caveat else found
+        found, caveat = search.run(candidates(job, runner, run)), runner.caveat
+        return replace(found, fit_speedup=None, caveat=caveat) if caveat else found
 
 
 @contextlib.contextmanager

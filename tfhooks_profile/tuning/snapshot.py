@@ -15,14 +15,8 @@ import tensorflow as tf
 
 from tfhooks_profile.capture.runtime import capacity, headroom, private
 from tfhooks_profile.capture.runtime.private.memory import put_off_restores
-from tfhooks_profile.offline.references import (
-    Binding,
-    contents_of,
-    is_generator,
-    reachable,
-    saved_generator,
-    state_of,
-)
+from tfhooks_profile.offline.generators import is_generator, saved_generator, state_of
+from tfhooks_profile.offline.references import Binding, contents_of, reachable
 from tfhooks_profile.offline.untouched import put_back
 
 Restorer = Callable[[], object]

@@ -57,11 +57,7 @@ class Family:
     @property
     def complete(self) -> bool:
         """Without a sample, what the walks left out is missing."""
-        samples, counts = self._samples(), self.by_shapes.counts
-        # A step whose walk left nothing out says nothing of what the other walks did.
-        if not all(each.settled for each in counts.values()):
-            samples = [s for s in samples if s.step not in counts or not counts[s.step].settled]
-        unsampled = self.sampled and self.informed and not samples
+        unsampled = self.sampled and self.informed and not self._samples_of_the_rest()
         return self.by_shapes.complete and self._draws_complete and not unsampled
 
     @property
@@ -124,6 +120,13 @@ class Family:
         captures, draws = len(self._captures.kept), len(self._draws.kept)
         enough = draws >= _DRAWS_TO_TRUST or (draws > 0 and not captures)
         return enough and 2 * captures < self.steps and not self._draws_fail
+
+    def _samples_of_the_rest(self) -> list[Sample]:
+        """A step whose walk left nothing out says nothing of what the other walks did."""
+        samples, counts = self._samples(), self.by_shapes.counts
+        if all(each.settled for each in counts.values()):
+            return samples
+        return [s for s in samples if s.step not in counts or not counts[s.step].settled]
 
     def _samples(self) -> list[Sample]:
         if self._uses_draws:

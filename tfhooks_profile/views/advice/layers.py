@@ -143,7 +143,7 @@ def slow_layer(step: Step) -> Finding | None:
         layer: time_share - flops_share
         for layer, (time_share, flops_share) in shares.items()
         if time_share >= max(_LAYER_SHARE, _LAYER_RATIO * flops_share)
-        and not _is_mainly_products(timed[layer])
+        and not _centres_on_products(timed[layer])
     }
     if not excess:
         return None
@@ -162,7 +162,7 @@ def slow_layer(step: Step) -> Finding | None:
     )
 
 
-def _is_mainly_products(ops: list[Op]) -> bool:
+def _centres_on_products(ops: list[Op]) -> bool:
     products = (op for op in ops if op.op_type.startswith(_WITHOUT_A_CHEAPER_FORM))
     return seconds_of(products) > THIRD * seconds_of(ops)
 

@@ -29,7 +29,7 @@ def graph_growth(run: Run, captures: Sequence[Profile]) -> Finding | None:
     (first_step, first), (last_step, last) = sizes[0], sizes[-1]
     # Ops overlap and tracing slows them, so their sum can exceed a plain step.
     times = [seconds_of(each.ops) for each in captures]
-    timed = [each for each in run.stretches if each.step_seconds and each.steps]
+    timed = _timed(run)
     # The graph was still small in the first quarter. Its quickest step would be a lucky one.
     times += [_typical_seconds(timed[: len(timed) // 4 + 1])] if timed else []
     work = min(times, default=0) * (run.steps or 0)
@@ -49,7 +49,7 @@ def graph_growth(run: Run, captures: Sequence[Profile]) -> Finding | None:
 
 
 def slowdown(run: Run) -> Finding | None:
-    timed = [stretch for stretch in run.stretches if stretch.step_seconds and stretch.steps]
+    timed = _timed(run)
     if (at := _break_point(timed)) is None:
         return None
     early, late = timed[:at], timed[at:]
@@ -72,6 +72,10 @@ def slowdown(run: Run) -> Finding | None:
         ),
     )
     return costing(found, run, lost)
+
+
+def _timed(run: Run) -> list[Stretch]:
+    return [stretch for stretch in run.stretches if stretch.step_seconds and stretch.steps]
 
 
 def _break_point(timed: Sequence[Stretch]) -> int | None:
