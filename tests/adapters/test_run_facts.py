@@ -66,6 +66,38 @@ def test_a_model_that_is_never_called_trains_its_inner_models(keras, tmp_path):
     assert load_runs(tmp_path)[0].trainable_parameters == 18
 
 
+def test_a_discriminator_that_is_frozen_after_compile_counts_what_it_trains(keras, tmp_path):
+    model = small(keras)
+    model.layers[0].trainable = False
+    model.compile("sgd", "mse")
+    model.train_on_batch(X, Y)
+    model.trainable = False
+    is_keras_2 = not hasattr(keras, "ops")
+    with Profiler(tmp_path, **OPTIONS) as profiler:
+        profiler.wrap(model.train_on_batch)(X, Y)
+    # Keras 3 goes by the flags of the moment.
+    assert load_runs(tmp_path)[0].trainable_parameters == 18 * is_keras_2
+
+
+def test_an_eager_loop_that_unfreezes_a_layer_shows_it_by_the_next_capture(keras, tmp_path):
+    model = small(keras)
+    model.layers[0].trainable = False
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(X))
+        weights = model.trainable_weights
+        for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+            weight.assign_sub(gradient / 100)
+
+    with Profiler(tmp_path, save_steps=2, raise_errors=True) as profiler:
+        wrapped = profiler.wrap(step)
+        for number in range(8):
+            model.layers[0].trainable = number >= 3
+            wrapped()
+    assert load_runs(tmp_path)[0].trainable_parameters == 35 + 18
+
+
 def test_the_step_is_captured_again_once_layers_are_unfrozen(keras, tmp_path):
     model = small(keras)
     for trainable in (False, False, True):

@@ -62,6 +62,27 @@ def test_no_batch_is_promised_where_other_tensors_fill_the_memory(tmp_path, capl
     assert "should fit" not in caplog.text
 
 
+def test_a_retry_with_a_smaller_batch_trains_as_without_the_profiler(tmp_path, caplog):
+    def retried(*callbacks):
+        keras.utils.set_random_seed(1)
+        # Only the loss holds it, and the failed step never reaches the loss.
+        features = keras.layers.Dense(3, trainable=False)
+
+        class Greedy(keras.layers.Layer):
+            def call(self, x):
+                repeats = REPEATS if x.shape[0] == BATCH else 1
+                return tf.reduce_mean(tf.tile(x, [1, repeats]), axis=1, keepdims=True)
+
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1), Greedy()])
+        model.compile("adam", lambda y, z: (features(y) - features(z)) ** 2, run_eagerly=True)
+        with fails():
+            model.fit(X, X, BATCH, callbacks=list(callbacks), verbose=0, shuffle=False)
+        return model.fit(X[:8], X[:8], 4, verbose=0, shuffle=False).history["loss"]
+
+    assert retried(ProfilerCallback(tmp_path)) == retried()
+    assert "should fit" in caplog.text
+
+
 def test_a_late_step(tmp_path, caplog):
     batches = tf.data.Dataset.range(400).map(lambda step: tf.ones((step // 399 * BATCH, 1)))
     with fails():

@@ -77,7 +77,7 @@ class StepRunner:
         self.recorder.add(record, result)
         if record.compiled or (self._given and self._given.isdisjoint(map(id, args))):
             self._given = self._given.intersection(map(id, args))
-            self._look_again((function, args, kwargs), new_graph=record.compiled)
+            self._look_again((function, args, kwargs), may_differ=record.compiled)
         return result
 
     def close(self, state: str = "finished", *, ends_now: bool = True) -> None:
@@ -171,23 +171,24 @@ class StepRunner:
             return result
         with signals.held():
             if self.model is None:
-                self._look_again(call, new_graph=False)
+                # An eager step trains an unfrozen layer at once, with no new graph to show that.
+                self._look_again(call, may_differ=not self._traces and not self._tap.on_batch)
             step = lambda: self._step(record, *call)  # noqa: E731
             result = self.capturer.capture(record, step, call, self.references, self.mode)
             with self.failures.guard("finish a capture"):
                 self.read_updates()
             if record.compiled:
-                self._look_again(call, new_graph=True)
+                self._look_again(call, may_differ=True)
             return result
 
-    def _look_again(self, call: Call, *, new_graph: bool) -> None:
+    def _look_again(self, call: Call, *, may_differ: bool) -> None:
         """A step may be given another model, and a new graph may train other layers."""
         with self.failures.guard("look at the model"), self._surveying:
             known = self.references.layers
             layers = find_references(*call).layers if self.model is None else known
             # One that is only added may be a copy, such as of the best model so far.
             replaced = known and layers and set(map(id, known)).isdisjoint(map(id, layers))
-            if not (self.recorder.attached and (replaced or new_graph)):
+            if not (self.recorder.attached and (replaced or may_differ)):
                 return
             notes = self.recorder.account.notes
             if replaced:
@@ -270,7 +271,7 @@ class StepRunner:
 
     def _read_layers(self) -> Described:
         models = keras_model.describe_layers(self.references.layers)
-        return models, progress.model_facts(self.references, models)
+        return models, progress.model_facts(self.references, models, as_compiled=self._tap.on_batch)
 
     def _start(self, call: Call, before: int | None, steps: int) -> tuple[Start, bool]:
         after = progress.updates(self.references) or 0

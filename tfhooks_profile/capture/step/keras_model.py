@@ -1,8 +1,8 @@
 """What we read from Keras objects. Classes are told by name, which serves every Keras."""
 
 import math
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from tfhooks_profile.base import lines
@@ -45,16 +45,19 @@ def describe_layers(layers: Sequence[Any]) -> tuple[ModelLayer, ...]:
     return tuple(_describe(layer, ()) for layer in layers if id(layer) not in inner)
 
 
-def trainable_weights(layer: Any, ancestors: tuple[int, ...] = ()) -> list[Any]:
-    """Keras 2 raises for a model that was never called, such as one with only a `train_step`."""
-    if layer.built or not is_a(layer, "Model"):
+def trainable_weights(
+    layer: Any, flags: Mapping[Any, bool] | None = None, ancestors: tuple[int, ...] = ()
+) -> list[Any]:
+    """`flags` stand for those of the layers."""
+    # Keras 2 raises for a model that was never called, such as one with only a `train_step`.
+    if not flags and (layer.built or not is_a(layer, "Model")):
         return list(layer.trainable_weights)
-    if not layer.trainable:
+    if not (flags or {}).get(layer, layer.trainable):
         return []
     ancestors += (id(layer),)
     own = [each for each in private.own_weights(layer) if each.trainable]
-    children = _children(layer, ancestors)
-    return own + [each for child in children for each in trainable_weights(child, ancestors)]
+    inner = (trainable_weights(child, flags, ancestors) for child in _children(layer, ancestors))
+    return own + list(chain(*inner))
 
 
 def stateful_layer(model: Any) -> Any:

@@ -37,12 +37,17 @@ def size_of(models: Sequence[ModelLayer]) -> tuple[int, int]:
     return sum(sizes), zlib.crc32(repr(sizes).encode()) if sizes else 0
 
 
-def model_facts(around: References, models: Sequence[ModelLayer]) -> dict[str, Any]:
-    """As the fields of a `Run`."""
+def model_facts(
+    around: References, models: Sequence[ModelLayer], *, as_compiled: bool
+) -> dict[str, Any]:
+    """As the fields of a `Run`. `as_compiled` is for a step that is a model's own."""
     if not models:
         return {}
     sizes = _sizes(models)
-    weights = (each for layer in around.layers for each in keras_model.trainable_weights(layer))
+    weights = []
+    for layer in around.layers:
+        flags = private.trainable_as_compiled(layer) if as_compiled else None
+        weights += keras_model.trainable_weights(layer, flags)
     trainable = {private.tensor_id(h) for each in weights for h in private.variable_handles(each)}
     return {
         "model_name": _joint_name(models),

@@ -6,7 +6,7 @@ Any of them may be gone from the next release, so these functions are called onl
 import contextlib
 import ctypes
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -132,6 +132,11 @@ def own_weights(layer: Any) -> list[Any]:
         "non_trainable_weights",
     )
     return [weight for name in lists for weight in vars(layer).get(f"_{name}", ())]
+
+
+def trainable_as_compiled(layer: Any) -> Mapping[Any, bool]:
+    """By layer, the flags that a Keras 2 model had at `compile`. Its own steps train by those."""
+    return dict(vars(layer).get("_compiled_trainable_state", {}))
 
 
 def sublayers(layer: Any) -> list[Any]:
