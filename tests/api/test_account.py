@@ -201,17 +201,22 @@ def test_delays_in_a_session_show_in_their_parts_on_either_side_of_us(tmp_path, 
     assert (run.calls, run.seconds) == (2, about(66 + 96 + 20 * 1 + 20 * 2))
 
 
-def test_a_session_that_waits_for_its_iterator_to_end_is_told_so(tmp_path, clock, monkeypatch):
+@pytest.mark.parametrize("validates", [False, True])
+def test_a_session_that_waits_for_its_iterator_to_end_is_told_so(
+    tmp_path, clock, monkeypatch, validates
+):
     closing, close = clock.delay(7), v1.Session.close
     with tf.Graph().as_default(), monkeypatch.context() as patch:
         x = v1.data.make_one_shot_iterator(tf.data.Dataset.from_tensors(1.0).repeat()).get_next()
-        train = v1.train.GradientDescentOptimizer(0.1).minimize(x * v1.get_variable("weight", ()))
+        loss = x * v1.get_variable("weight", ())
+        train = v1.train.GradientDescentOptimizer(0.1).minimize(loss)
         hooks = [ProfilerHook(output_dir=tmp_path, **OPTIONS)]
         with v1.train.MonitoredSession(hooks=hooks) as session:
-            for _ in range(3):
-                session.run(train)
+            for fetch in [train] * 3 + [loss] * validates:
+                session.run(fetch)
             patch.setattr(v1.Session, "close", lambda session: (closing(), close(session)))
-    (run,) = load_runs(tmp_path)
+    (run,) = load_runs(tmp_path, "train")
+    assert run.time["validation"] == about(0)
     assert run.between_steps["closing the data's iterator"] == about(7)
     assert findings_of(run)[0].setting == "autotune"
 

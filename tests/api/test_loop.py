@@ -117,6 +117,13 @@ def test_a_wrapped_step_inside_a_graph_runs_and_says_why_it_is_not_captured(tmp_
     assert caplog.text.count("Wrap the outermost function") == 1
 
 
+def test_a_wrapped_session_in_graph_mode_is_pointed_to_the_hook(tmp_path, caplog):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session, Profiler(tmp_path) as profiler:
+        assert profiler.wrap(session.run)(tf.constant(2) + 1) == 3
+    (message,) = [each for each in caplog.messages if "tfhooks_profile" in each]
+    assert "Use ProfilerHook" in message
+
+
 def test_retracing_is_counted(tmp_path):
     step = tf.function(lambda times: X * times)
     seen = profile_calls(step, tmp_path, [1], [2], [2])

@@ -30,6 +30,7 @@ from tfhooks_profile.recording.recorder import Destination, Recorder
 from tfhooks_profile.recording.timelines import Timelines
 
 _NO_STEPS = (None, FETCHES_A_BATCH, RESTARTS_THE_DATA)
+_RUN_ARGUMENTS = ("feed_dict", "options", "run_metadata")
 _ATTEMPTS = 2
 """In case the trace is what makes a step raise, its capture is not tried more often."""
 _GLOBAL_STEP_SECONDS = 5.0
@@ -181,6 +182,8 @@ class SessionLoop:
         """When fetching batches for the next step began, and the seconds that it has taken."""
         self._attempts = self._reads = 0
         self._next_read = self._reading_since = 0.0
+        self._updates_planned: int | None = None
+        """How far the global step is to move."""
         self._objection: str | None = None
         """Why the step that is being captured gets no trace."""
         self._hosted_seconds = 0.0
@@ -198,6 +201,7 @@ class SessionLoop:
         gap, training = _GLOBAL_STEP_SECONDS, self._modes.get("train")
         if training and training.recorder.attached and (step := self._global_step()) is not None:
             training.recorder.account.read_updates(step, ahead)
+            self._plan(training)
             self._reads += ahead
             if self._reads <= _STEPS_READ:
                 self._reading_since = perf_counter()
@@ -212,7 +216,8 @@ class SessionLoop:
 
     def time_closing(self) -> None:
         """A session ends its iterators when it is closed, and so may wait for their autotuner."""
-        if (mode := self._current) is not None and self.session.graph.get_collection("iterators"):
+        mode = self._modes.get("train", self._current)
+        if mode is not None and self.session.graph.get_collection("iterators"):
             self._patches.append(patches.wrap(self.session, "close", partial(_close, mode)))
 
     def close(self, state: str, *, ends_now: bool) -> ModeRun | None:
@@ -243,7 +248,7 @@ class SessionLoop:
     def _run(self, run: Any, /, fetches: Any = None, *args: Any, **kwargs: Any) -> Any:
         # A monitored session puts the caller's fetches beside those of the hooks.
         if type(fetches) is not dict or "caller" not in fetches or args:
-            return run(fetches, *args, **kwargs)
+            return self._run_unhooked(run, fetches, args, kwargs)
         mode = name = None
         try:
             if (name := self._classifier.of(fetches["caller"])) not in _NO_STEPS:
@@ -290,6 +295,19 @@ class SessionLoop:
             recorder.add(record, results["caller"])
         mode.spent += record.ended - record.started
         return results
+
+    def _run_unhooked(self, run: Any, fetches: Any, args: Any, kwargs: Any) -> Any:
+        """TF-GAN's hooks run its optimizers on the bare session, and so may a `step_fn`."""
+        optimizes = False
+        with self._failures.guard("prepare a step"):
+            optimizes = self._classifier.optimizes(fetches)
+        if not optimizes:
+            return run(fetches, *args, **kwargs)
+        named, ahead = dict(zip(_RUN_ARGUMENTS, args, strict=False)), self._call.timer.ahead
+        try:
+            return self._run(run, {"caller": fetches}, **named, **kwargs)["caller"]
+        finally:
+            self._call.timer.ahead = ahead
 
     def _capturing(self, run: Any) -> Any:
         """What to call in place of `run`."""
@@ -393,10 +411,16 @@ class SessionLoop:
                 settings=settings,
             )
             if mode.name == "train" and (last := loops.last_step(hooks)) is not None:
-                recorder.steps_planned = last - start.updates
+                self._updates_planned = recorder.steps_planned = last - start.updates
         recorder.sample_python()
         now = perf_counter()
         record.own, record.ended = record.own + now - (record.ended or now), now
+
+    def _plan(self, training: ModeRun) -> None:
+        """Several runs may make one global step, and other workers make some too."""
+        pace = training.recorder.account.progress.updates_per_step
+        if self._updates_planned is not None and pace:
+            training.recorder.steps_planned = round(self._updates_planned / pace)
 
     def _observer(
         self, observe: Callable[[int], Observation], mode: ModeRun

@@ -12,7 +12,7 @@ from tfhooks_profile.adapters.platform import PLATFORM, state_after
 from tfhooks_profile.api.support import strategy_obstacle
 from tfhooks_profile.api.wrapped import Wrapped
 from tfhooks_profile.base.failures import Failures
-from tfhooks_profile.capture.step.references import runs_here, strategy_in_use
+from tfhooks_profile.capture.step.references import in_graph_mode, runs_here, strategy_in_use
 from tfhooks_profile.model.run import Plain
 from tfhooks_profile.recording.options import DEFAULT_MAX_TRACES, Options, checked_directory
 from tfhooks_profile.recording.recorder import Destination
@@ -131,6 +131,13 @@ class Profiler:
         return reason is None
 
     def _refuse_graph(self) -> bool:
+        if in_graph_mode():
+            self._failures.tell(
+                "a Profiler cannot see steps in TensorFlow 1's graph mode. "
+                "Use ProfilerHook with a MonitoredSession. Training goes on without the profiler."
+            )
+            self._closed = True
+            return False
         self._failures.tell(
             "a wrapped step that is called inside a tf.function or a graph cannot be captured. "
             "Wrap the outermost function."

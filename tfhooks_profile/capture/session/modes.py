@@ -25,8 +25,9 @@ _FETCHES_KEPT = 256
 _WRITER = re.compile("Assign|Scatter|CountUpTo")
 _APPLY = re.compile("(Resource)?(Sparse)?(Accumulator)?Apply[A-Z]")
 _READERS = ("VarHandleOp", "VariableV2", "ReadVariableOp", "Identity", "Const")
-_SETTERS = ("Assign", "AssignVariableOp", "Placeholder", "NoOp")
+_SETTERS = ("Assign", "AssignVariableOp", "Placeholder", "NoOp", "RestoreV2")
 _SOURCES = re.compile("Iterator|Queue|Placeholder")
+_FROM_PYTHON = re.compile("Placeholder|PyFunc")
 FETCHES_A_BATCH = "input"
 """In place of a mode, for a run that only takes a batch out of the pipeline, to feed it back."""
 RESTARTS_THE_DATA = "restart"
@@ -48,6 +49,7 @@ class Modes:
         self._known: dict[Hashable, tuple[str | None, Any]] = {}
         self._last: tuple[str | None, Any] = None, [self]
         """One entry of those, so that no thread reads a mode with another's fetches."""
+        self._optimizing: dict[Hashable, tuple[bool, Any]] = {}
         self._lock = threading.RLock()
         self._updates: set[Any] = set()
 
@@ -77,13 +79,27 @@ class Modes:
         self._last = known
         return known[0]
 
+    def optimizes(self, fetches: Any) -> bool:
+        """Unlike a save, a restore or a validation, which hooks also run past the other hooks."""
+        key = identity(flat := leaves(fetches))
+        if (known := self._optimizing.get(key)) is None:
+            if len(self._optimizing) >= _FETCHES_KEPT:
+                self._optimizing.clear()
+            operations = list(ancestors(elements(self._graph, flat)))
+            applies = any(_APPLY.match(each.type) for each in operations)
+            differentiates = any(in_gradient_scope(each.name) for each in operations)
+            known = applies or (differentiates and _stores(operations)), flat
+            self._optimizing[key] = known
+        return known[0]
+
     def _classify(self, fetches: list[Any]) -> str | None:
         graph = self._graph
         if graph.get_collection(_Keys.EVAL_STEP):
             return "evaluate"
         train_ops = set(map(operation_of, elements(graph, graph.get_collection(_Keys.TRAIN_OP))))
         variables = graph.get_collection(_Keys.TRAINABLE_VARIABLES)
-        state = {each.name.partition(":")[0] for each in variables}
+        weights = {each.name.partition(":")[0] for each in variables}
+        state = set(weights)
         if (global_step := tf.compat.v1.train.get_global_step(graph)) is not None:
             state.add(global_step.name.partition(":")[0])
 
@@ -95,18 +111,20 @@ class Modes:
             for part in getattr(each, "values", (each,))
         )
         left_out = {each.name for each in initial if isinstance(each, tf.Operation)}
-        operations = list(ancestors(elements(graph, fetches), left_out))
+        fetched = list(elements(graph, fetches))
+        operations = list(ancestors(fetched, left_out))
         starters = {each.name for each in operations if _STARTERS.match(each.type)}
         fillers = {each.name for each in operations if _FILLS_A_TABLE.match(each.type)}
         if starters or fillers:
-            operations = list(ancestors(elements(graph, fetches), left_out | starters | fillers))
+            operations = list(ancestors(fetched, left_out | starters | fillers))
         computing = {each.type for each in operations}.difference(_READERS)
         is_upkeep = train_ops and all(map(_is_upkeep, operations))
         if (computing.issubset(_SETTERS) or is_upkeep) and train_ops.isdisjoint(operations):
             return RESTARTS_THE_DATA if starters else None
+        # Gradients that are added up or handed out serve the training. A summary of them does not.
+        uses_gradients = bool(train_ops) and (_stores(operations) or any(map(_is_array, fetched)))
         for operation in operations:
-            # A run that only accumulates gradients is part of training too.
-            differentiates = bool(train_ops) and in_gradient_scope(operation.name)
+            differentiates = uses_gradients and in_gradient_scope(operation.name)
             if operation in train_ops or differentiates or _writes(operation, state):
                 if not self._updates:
                     self._forget_measurements()
@@ -115,6 +133,10 @@ class Modes:
         reads = any(map(reads_a_batch, computing))
         if variables and reads and all(map(_SOURCES.search, computing)):
             return FETCHES_A_BATCH
+        is_fed = any(map(_FROM_PYTHON.search, computing))
+        if weights and not (reads or is_fed or any(each.name in weights for each in operations)):
+            # Such as a learning rate, or the value of a metric.
+            return None
         return "evaluate" if self._updates else "predict"
 
     def _forget_measurements(self) -> None:
@@ -128,6 +150,19 @@ class Modes:
 def _measures(fetch: Any) -> bool:
     """As a metric's update or a loss does."""
     return isinstance(fetch, tf.Operation) or (fetch.shape.rank == 0 and fetch.dtype.is_floating)
+
+
+def _is_array(fetch: Any) -> bool:
+    return not isinstance(fetch, tf.Operation) and fetch.shape.rank != 0
+
+
+def _stores(operations: list[Any]) -> bool:
+    return any(map(_writes_any, operations))
+
+
+def _writes_any(operation: Any) -> bool:
+    handles = {_variable(each) for each in operation.inputs if each.dtype == tf.resource}
+    return bool(_WRITER.search(operation.type)) or _writes(operation, handles)
 
 
 def _is_upkeep(operation: Any) -> bool:

@@ -37,6 +37,11 @@ runs_here: Callable[[], bool] = tf.executing_eagerly
 """False while a graph is being built."""
 
 
+def in_graph_mode() -> bool:
+    """As in TensorFlow 1, and not just while a tf.function is traced."""
+    return not tf.compat.v1.executing_eagerly_outside_functions()
+
+
 def strategy_in_use() -> Any:
     return tf.distribute.get_strategy()
 
