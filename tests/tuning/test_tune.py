@@ -207,6 +207,20 @@ def test_an_error_on_several_replicas_gives_its_first_cause():
     assert runner._reason(ValueError(message)) == "No value."
 
 
+def test_a_cache_inside_a_loader_is_placed_there_and_not_behind_the_augmentation(tmp_path):
+    (tmp_path / "cats").mkdir()
+    (tmp_path / "cats" / "a.txt").write_text("a")
+    (script := tmp_path / "train.py").write_text(
+        "data = keras.utils.text_dataset_from_directory(folder)\n"
+        "data = data.map(lambda x, y: (x, tf.random.shuffle(y)))\n"
+        "model.fit(data)\n"
+    )
+    data = keras.utils.text_dataset_from_directory(str(tmp_path))
+    data = data.map(lambda x, y: (x, tf.random.shuffle(y)))
+    job = Job(None, None, {"x": data}, ((str(script), 3),))
+    assert candidates._cache(job, pipelines.cache_place(data, bool)).source.endswith("train.py:1")
+
+
 def test_the_lines_for_a_cache_keep_a_shuffle_that_the_user_did_not_write(tmp_path):
     def code(data):
         job = Job(None, None, {"x": data}, ())

@@ -239,16 +239,19 @@ def _cache(job: Job, place: pipelines.CachePlace) -> Change:
         where += f", before {_spelled(following[0])}"
     described = datasets.describe(before[-1])
     maker = next((stage.maker for stage in described.walk() if stage.maker), "")
-    if maker and not any(stage.source for stage in described.walk()):
-        where = f"after {maker}()" if pipelines.batch_stage(before[-1]) is None else where
+    is_inside = maker and not any(stage.source for stage in described.walk())
+    if is_inside and pipelines.batch_stage(before[-1]) is None:
+        where = f"after {maker}()"
     code = f"dataset = dataset.cache()  # {where}{_hidden_stages(maker, before, after)}"
     python = [stage for stage in pipelines.stages(before[-1]) if pipelines.runs_python(stage)]
     same = f"The Python code in {_listed(python)} gives the same data in every epoch."
     line = job.line_of(_method(before[-1]), described.function)
     if described.function == "lambda":
         line = line or described.source
+    if is_inside:
+        line = job.line_of(maker)
     # At the line of fit it would also freeze the later stages, such as a shuffle.
-    if maker or not following:
+    if not following:
         line = line or job.fit_line
     return Change(
         name="cache",

@@ -134,13 +134,51 @@ def test_keras_2_is_given_no_workers_that_stall_longer_than_they_save():
 def test_the_map_that_stands_in_for_workers_gives_each_batch_once(facts, order):
     tf, np = pytest.importorskip("tensorflow"), pytest.importorskip("numpy")
     sequence = [(np.full((2, 3), at, "float32"), np.full(2, at, "int64")) for at in range(5)]
-    names = {"tf": tf, "sequence": sequence}
+    names = {"tf": tf, "keras": tf.keras, "sequence": sequence}
     names |= {"dtypes": (tf.float32, tf.int64), "shapes": ((None, 3), (None,))}
     exec(sequence_as_a_map(run({}, **facts)).code, names)
     found = order((float(x[0, 0]), int(y[0])) for x, y in names["data"])
     assert found == [(at, at) for at in range(5)]
     exec(sequence_as_a_map(run({}, settings={"steps_per_epoch": 3})).code, names)
     assert len(list(names["data"].take(4 * 3))) == 4 * 3
+
+
+def test_a_sequence_that_a_map_reads_is_still_told_of_each_epochs_end():
+    tf, np = pytest.importorskip("tensorflow"), pytest.importorskip("numpy")
+
+    class Epochs(list):
+        def on_epoch_end(self):
+            self[0][1][:] += 1
+
+    sequence = Epochs([(np.zeros((2, 1), "float32"), np.zeros((2, 1), "float32"))])
+    names = {"tf": tf, "keras": tf.keras, "sequence": sequence}
+    names |= {"dtypes": (tf.float32,) * 2, "shapes": ((None, 1),) * 2}
+    exec(sequence_as_a_map(run({})).code, names)
+    model = tf.keras.Sequential([tf.keras.layers.Dense(1, use_bias=False)])
+    model.compile("sgd", "mae")
+    fit = model.fit(names["data"], epochs=3, verbose=0, callbacks=[names["callback"]])
+    assert fit.history["loss"] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("trait", ["reordered", "shuffled"])
+def test_a_cache_behind_a_loader_of_keras_is_shuffled_again(trait):
+    loader = Stage(name="image_dataset_from_directory", kind="Keras", seconds=0.1, traits=(trait,))
+    finding = first(waiting(loader, epochs=10, shuffle_buffer=256))
+    assert finding.code.startswith("data = data.cache().shuffle(len(data))")
+
+
+@pytest.mark.parametrize("function", ["weights_map_fn", "_class_weights_map_fn"])
+def test_the_map_for_class_weights_is_not_the_users_to_change(function):
+    name, traits = f"ParallelMap({function})", ("serial",)
+    weigh = Stage(name=name, kind="ParallelMap", seconds=0.1, traits=traits)
+    finding = first(waiting(weigh, epochs=10))
+    assert (finding.code, finding.setting) == ("", None)
+    assert "class_weight" in finding.change
+
+
+def test_a_shuffle_without_any_function_of_the_users_may_be_a_readers_own():
+    shuffle, late = Stage(name="Shuffle", kind="Shuffle"), {"epoch_start_wait": 80.0}
+    assert "shuffle_buffer_size" in first(waiting(shuffle, fields=late, shuffle_buffer=99)).change
 
 
 def test_a_padded_batch_keeps_its_padding_when_it_is_cached():

@@ -16,6 +16,7 @@ from tfhooks_profile.views.advice.slow_stage import (
     may_draw,
     readers,
     stages_of,
+    weighs_classes,
 )
 
 _METHODS = {
@@ -34,7 +35,8 @@ def caching(run: Run, captures: Sequence[Profile], stage: Stage) -> Change | Non
     """None unless the results are read again, stay the same, and fit in memory."""
     if run.settings.get("data") != "tf.data" or run.settings.get("cache") or memory.growth(run):
         return None
-    stage = _outermost(captures, stage)
+    if weighs_classes(stage := _outermost(captures, stage)):
+        return None
     if not _gives_the_same_again(run, captures, stage) or passes(run, captures, stage) < 2:
         return None
     if (size := _bytes_of_a_pass(run, captures)) > _MOST_BYTES:
@@ -124,7 +126,9 @@ def _placed(run: Run, captures: Sequence[Profile], stage: Stage, text: str) -> C
 def _code(run: Run, stage: Stage) -> str:
     kind = stage.kind
     if kind == KERAS:
-        shuffled = "reordered" in stage.traits and "shuffle_buffer" in run.settings
+        # Keras 3 shuffles before it loads, and Keras 2 after. The cache follows either.
+        reorders = "reordered" in stage.traits or "shuffled" in stage.traits
+        shuffled = reorders and "shuffle_buffer" in run.settings
         again = ".shuffle(len(data))" if shuffled else ""
         return f"data = data.cache(){again}  # right after {stage.name}" + (
             "; this shuffles whole batches" if shuffled else ""

@@ -29,15 +29,18 @@ SHARES_NOTHING = "Its __getitem__ must then share no open file or buffer between
 def sequence_as_a_map(run: Run) -> Change:
     order = ".shuffle(len(sequence))" if _shuffles(run) else ""
     order += ".repeat()" * (run.mode == "train" and "steps_per_epoch" in run.settings)
+    ending = (
+        "\n# Give this to fit too: on_epoch_end is where most Sequences shuffle their rows.\n"
+        "callback = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: sequence.on_epoch_end())"
+    )
     return Change(
         f"Keras 2's workers can hold up each epoch's end for {KERAS_2_WORKERS_SECONDS:g} s, so let "
-        "tf.data make the batches. That does not call the Sequence's on_epoch_end. "
-        + SHARES_NOTHING,
+        f"tf.data make the batches of the Sequence. {SHARES_NOTHING}",
         "def load(index):  # with several inputs, flatten the batch and nest it again\n"
         "    batch = tf.numpy_function(sequence.__getitem__, [index], dtypes)\n"
         "    return tuple(map(tf.ensure_shape, batch, shapes))\n"
         f"indices = tf.data.Dataset.range(len(sequence)){order}\n"
-        "data = indices.map(load, num_parallel_calls=4).prefetch(4)",
+        "data = indices.map(load, num_parallel_calls=4).prefetch(4)" + ending * _is_fit(run),
     )
 
 

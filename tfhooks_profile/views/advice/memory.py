@@ -108,7 +108,8 @@ def growth_by_model(run: Run) -> Finding | None:
         f"The same line ran {count:,} models before this one, and each of the latest left about "
         f"{units.size(each)} behind.",
         Change(
-            "Drop each model, and clear Keras's state, before you build the next.",
+            "Drop each model, and clear Keras's state, before you build the next. If you do that "
+            "already, train each in a process of its own.",
             "del model\nkeras.backend.clear_session()\ngc.collect()",
         ),
         run.settings.get("call_line"),

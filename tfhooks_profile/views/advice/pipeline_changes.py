@@ -26,6 +26,7 @@ from tfhooks_profile.views.advice.slow_stage import (
     readers,
     stages_of,
     waits_at_the_start,
+    weighs_classes,
 )
 
 _SERIAL = ("Map", "MapAndBatch", "Interleave", "FlatMap")
@@ -53,6 +54,7 @@ _WHOLE_BATCHES = (
     "then the batch, and a mean, a maximum or a random draw would span it."
 )
 _MIXES_FILES = "But if a file gives many rows, only a large later shuffle mixes them, so keep that."
+_READER_SHUFFLES = "With make_csv_dataset, shuffle the file once, and lower shuffle_buffer_size."
 _ONLY_ONCE = "Work that is the same in each epoch is better done once, before the training."
 EAGER_OPS = Change(
     "That line runs TensorFlow ops one at a time, from Python. Use NumPy there, or move the work "
@@ -73,7 +75,12 @@ PREFETCH = Change(
 
 def change_for(run: Run, captures: Sequence[Profile], stage: Stage | None) -> Change:
     if stage is None or stage.name == "arrays":
-        return _without_a_stage(run)
+        return _without_a_stage(run, captures)
+    if weighs_classes(stage):
+        return Change(
+            "Keras applies class_weight in that map. Leave the argument out, and give the dataset "
+            "each example's weight as a third part, worked out once."
+        )
     kind = stage.kind
     if is_a_map(stage) and waits_at_the_start(run) and (skip := _skip_first(captures, stage)):
         return skip
@@ -207,9 +214,11 @@ def _batch_first(captures: Sequence[Profile], stage: Stage) -> Change:
     return Change(f"Batch before {stage.name}, so that it handles whole batches.")
 
 
-def _without_a_stage(run: Run) -> Change:
+def _without_a_stage(run: Run, captures: Sequence[Profile]) -> Change:
     if waits_at_the_start(run):
         if run.settings.get("shuffle_buffer"):
+            if captures and not any("(" in each.name for each in stages_of(captures)):
+                return _SHUFFLE_FIRST._replace(text=f"{_SHUFFLE_FIRST.text} {_READER_SHUFFLES}")
             return _SHUFFLE_FIRST
         return epochs.fewer_restarts(run)
     if run.settings.get("data") == "arrays":

@@ -98,6 +98,11 @@ def is_a_map(stage: Stage) -> bool:
     return "Map" in stage.kind and stage.kind != "FlatMap"
 
 
+def weighs_classes(stage: Stage) -> bool:
+    """Keras adds that map for `class_weight`, so the user cannot change it."""
+    return function_of(stage).endswith("weights_map_fn")
+
+
 def may_draw(stage: Stage) -> bool:
     """A stage whose dataset was not found has no traits, and no function in its name."""
     has_a_function = stage.kind != "FlatMap" and any(
