@@ -147,6 +147,37 @@ def test_variables_that_are_trained_beside_the_layers_are_parameters(keras, tmp_
     assert in_rows == found.parameters == found.trainable_parameters == 3 * 4 + 4 * 2 + 2
 
 
+def test_a_variable_that_an_eager_op_reads_unreported_is_a_weight_of_its_scope(tmp_path):
+    with tf.name_scope("linear"):
+        kernel, bias = tf.Variable(tf.ones((3, 4)), name="w"), tf.Variable(tf.ones(4), name="b")
+
+    def step(x):
+        with tf.GradientTape() as tape, tf.name_scope("linear"):
+            y = tf.raw_ops.MatMul(a=x, b=kernel) + bias
+        for weight, gradient in zip((kernel, bias), tape.gradient(y, (kernel, bias)), strict=True):
+            weight.assign_sub(gradient / 100)
+
+    with Profiler(tmp_path, raise_errors=True) as profiler:
+        wrapped = profiler.wrap(step)
+        for _ in range(2):
+            wrapped(tf.ones((2, 3)))
+    (profile,) = load_profiles(tmp_path)
+    assert [(each.path, each.parameters) for each in profile.layers] == [("linear", 16)]
+    assert (profile.memory.parts["weights"], profile.memory.parts["optimizer"]) == (4 * 16, 0)
+
+
+def test_a_layer_that_goes_over_a_dataset_of_its_own_is_no_input(keras, tmp_path):
+    class Ranking(keras.layers.Layer):
+        def call(self, x):
+            best = tf.data.Dataset.range(3).reduce(0.0, lambda most, _: most + 1)
+            return x * best
+
+    layers = [keras.Input((2,)), keras.layers.Dense(2), Ranking(name="ranking")]
+    profile = step_of(keras.Sequential(layers, name="net"), tf.ones((2, 2)), tmp_path)
+    (ranks,) = [op for op in profile.ops if op.op_type == "ReduceDataset"]
+    assert (ranks.layer, ranks.phase) == ("net/ranking", "forward")
+
+
 def test_a_layer_that_is_built_late_counts_once(keras, tmp_path):
     first, late, optimizer = keras.layers.Dense(4), keras.layers.Dense(4), keras.optimizers.SGD()
     first.build((None, 4))

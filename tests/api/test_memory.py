@@ -52,6 +52,19 @@ def test_the_callback_splits_the_peak_by_part_and_by_layer(tmp_path, options):
     assert held["net/a", "activations"] == ACTIVATION
 
 
+@pytest.mark.skipif(hasattr(keras, "ops"), reason="Such wrappers are of the legacy optimizers")
+def test_the_slots_of_an_optimizer_inside_another_are_the_optimizers(tmp_path):
+    class Wrapper(keras.optimizers.legacy.SGD):
+        def apply_gradients(self, *arguments, **options):
+            return self.inner.apply_gradients(*arguments, **options)
+
+    model, optimizer = net(), Wrapper()
+    optimizer.inner = keras.optimizers.legacy.Adam()
+    model.compile(optimizer, "mse")
+    model.fit(X, X, BATCH // 2, callbacks=[ProfilerCallback(tmp_path, **OPTIONS)], verbose=0)
+    assert last_memory(tmp_path).parts["optimizer"] == pytest.approx(2 * WEIGHTS, abs=32)
+
+
 def test_plain_variables_are_weights_and_arguments_are_input(tmp_path):
     table, kernel = tf.Variable(tf.ones((1000, WIDTH))), tf.Variable(tf.ones((WIDTH, WIDTH)))
 

@@ -158,6 +158,22 @@ def test_a_constant_that_an_eager_model_makes_on_first_use_is_no_obstacle():
     assert (count_step(model, Spec((2, 4)), Spec((2, 3))).macs, model.shift) == (2 * 24, None)
 
 
+@pytest.mark.skipif(KERAS_3, reason="Its fit does not convert a step with AutoGraph")
+def test_a_step_is_converted_with_autograph_as_fit_converts_it():
+    class Doubling(keras.layers.Layer):
+        def call(self, x):
+            return x * 2 if tf.reduce_sum(x) > 0 else x
+
+    class WarmUp(keras.optimizers.schedules.LearningRateSchedule):
+        @tf.function
+        def __call__(self, step):
+            return 1e-4 if step < 5 else 1e-3
+
+    model = keras.Sequential([keras.Input((8,)), Doubling(), keras.layers.Dense(4)])
+    model.compile(keras.optimizers.legacy.SGD(WarmUp()), "mse")
+    assert count_step(model, tf.ones((2, 8)), tf.ones((2, 4))).macs == 2 * (2 * 8 * 4)
+
+
 @pytest.mark.skipif(KERAS_3, reason="Keras 3 trains what is trainable at the first fit")
 def test_layers_that_were_frozen_after_compile_are_still_trained():
     model = mlp()

@@ -38,6 +38,21 @@ def test_the_kept_arguments_train_to_the_same_weights(monkeypatch):
         np.testing.assert_allclose(found, weight, atol=1e-5)
 
 
+def test_a_model_that_needs_its_callback_is_told_that_tune_runs_none():
+    class Pruned(keras.layers.Layer):
+        def call(self, x):
+            tf.debugging.assert_positive(-tf.size(x), "It requires the UpdatePruningStep callback")
+            return x
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    model = keras.Sequential([mlp(), Pruned()])
+    model.compile("sgd", "mse", jit_compile=False)
+    with pytest.raises(ValueError, match=r"tune runs no callbacks: .*UpdatePruningStep"):
+        tune(model, X, Y, seconds=5, callbacks=[keras.callbacks.TerminateOnNaN()])
+
+
 class PythonNoise(keras.layers.Layer):
     def call(self, x):
         return x + np.float32(np.random.rand())

@@ -111,7 +111,7 @@ class Analyser:
             raise failure
         message = f"FLOPs are a lower bound: {node.op_type} is not counted ({failure.reason})."
         if node.op_type == "ReduceDataset":
-            message += " Loop over the dataset outside the tf.function, and wrap one step."
+            message += " If that loop trains, move it out of the tf.function, and wrap one step."
         elif isinstance(failure, flops.NoFormula):
             message += f" To count it:\n{flops.suggestion(node.op_type)}"
         elif isinstance(failure, flops.UnknownShape):

@@ -182,4 +182,9 @@ def _parameters(
             sizes = (math.prod(shapes.get(key, read) or ()) for key in set(node.variables) - seen)
             parameters[path] += sum(sizes)
             seen.update(node.variables)
+    # An eager op can take a variable as it is, unreported. Its name still tells its scope.
+    paths = set(layer.values()) if observation.work.eager else ()
+    for each in observation.residents:
+        if (path := each.scope) in paths and each.key in written - seen:
+            parameters[path] += math.prod(each.tensor.shape or ())
     return tuple(Layer(path=path, parameters=count) for path, count in parameters.items())

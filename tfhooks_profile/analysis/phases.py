@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from tfhooks_profile import flops
 from tfhooks_profile.analysis.scopes import scope_of
 from tfhooks_profile.base.reach import reach
+from tfhooks_profile.model.names import reads_a_batch
 from tfhooks_profile.model.observation import Node
 from tfhooks_profile.model.profile import PRODUCT_CATEGORIES
 
@@ -27,6 +28,8 @@ def assign(
             consumers[source].append(node.name)
     category = {node.name: flops.category(node.op_type) for node in nodes}
     reads = {name for name in producers if category[name] == "input"}
+    # A layer may go over a dataset of its own, as one that ranks all candidates does.
+    reads -= {node.name for node in nodes if not reads_a_batch(node.op_type)} & in_model
     inputs = _reach(reads, producers, avoid=in_model)
     updates = {
         name

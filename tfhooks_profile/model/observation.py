@@ -162,6 +162,10 @@ class Resident(NamedTuple):
     key: int = 0
     """As in `Node.variables`."""
 
+    @property
+    def scope(self) -> str:
+        return self.name.rpartition("/")[0]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelLayer:

@@ -10,8 +10,9 @@ import tensorflow as tf
 from tfhooks_profile.capture.graph.planned import plan_call
 from tfhooks_profile.capture.runtime import private, statistics
 from tfhooks_profile.capture.runtime.private.kernels import one_dnn_is_on
-from tfhooks_profile.capture.runtime.private.memory import set_trainable_as_compiled
+from tfhooks_profile.capture.runtime.private.memory import autograph, set_trainable_as_compiled
 from tfhooks_profile.capture.step import keras_model
+from tfhooks_profile.capture.step.progress import is_keras_3
 from tfhooks_profile.capture.step.residents import residents_of_call
 from tfhooks_profile.model import names
 from tfhooks_profile.model.observation import Heap, Observation, Tensor
@@ -43,9 +44,10 @@ def trace_training(
 
     def step(*data: Any) -> Any:
         set_trainable_as_compiled(model)
-        # Keras runs it through a strategy, which converts a custom `train_step` with AutoGraph.
         given = data if len(data) > 1 else data[0]
-        return model.distribute_strategy.run(model.train_step, args=(given,))
+        # Keras 2's `fit` converts the user's code with AutoGraph, and Keras 3's does not.
+        with autograph(enabled=not is_keras_3(model)):
+            return model.distribute_strategy.run(model.train_step, args=(given,))
 
     data = (x, y, sample_weight)[: 3 if sample_weight is not None else 1 + (y is not None)]
     xla = bool(getattr(model, "jit_compile", False)) and not model.run_eagerly

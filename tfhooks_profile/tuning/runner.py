@@ -151,6 +151,13 @@ class KerasRunner:
             arguments = self._arguments(ORIGINAL) | {"epochs": UNTIL_STOPPED}
             try:
                 run_fit(job, job.model, arguments, [profiler, stopper])
+            except tf.errors.InvalidArgumentError as error:
+                if not arguments.get("callbacks"):
+                    raise
+                # A pruned model checks that its callback has run.
+                raise CannotTune(
+                    f"The fit failed, perhaps since tune runs no callbacks: {_reason(error)}"
+                ) from error
             finally:
                 # A late write would make the directory again.
                 gc.collect()

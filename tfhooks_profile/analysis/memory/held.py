@@ -39,7 +39,8 @@ def held_tensors(
         (dtype, shape, _), name, layer = resident.tensor, _plain(resident.name), None
         if part == "weights":
             layers = (attribution.layer[node.name] for node in readers.of(resident))
-            layer = next(filter(None, layers), owners.get(resident.key))
+            owner = owners.get(resident.key, resident.scope if resident.scope in paths else None)
+            layer = next(filter(None, layers), owner)
             weights[shape].append((name, layer))
         elif part == "optimizer":
             # Every optimizer names a slot after its weight.
@@ -85,7 +86,9 @@ def _part(
     # Without a model to ask, a training's forward pass may also write moving means.
     is_sure = observation.models or "backward" not in attribution.phase.values()
     tallies = is_sure and not uses.isdisjoint([("forward", True), ("other", True)])
-    if "forward" in phases:
+    # An eager op can take a variable as it is, unreported.
+    scopes = attribution.layers if observation.work.eager and not observation.models else ()
+    if "forward" in phases or any(variable.scope == each.path for each in scopes):
         return "weights" if "float" in variable.tensor.dtype and not tallies else "temporary"
     listed = observation.optimizers and variable.key
     return "optimizer" if "optimizer" in phases and not listed else "temporary"

@@ -10,7 +10,7 @@ from tfhooks_profile.capture.graph.stored import stored_weights
 from tfhooks_profile.capture.runtime import private
 from tfhooks_profile.capture.runtime.private.graphs import all_operations
 from tfhooks_profile.capture.runtime.private.memory import held_by
-from tfhooks_profile.capture.step.keras_model import is_a
+from tfhooks_profile.capture.step.keras_model import is_a, is_optimizer
 from tfhooks_profile.model.names import short_device
 from tfhooks_profile.model.observation import Resident, Tensor
 from tfhooks_profile.model.profile import METRIC
@@ -47,7 +47,10 @@ class Residents:
         self, layers: Iterable[Any], optimizers: Iterable[Any]
     ) -> tuple[Resident, ...]:
         """Adds all that Keras holds, whether or not the step reads it."""
-        layers = list(layers)
+        layers, optimizers = list(layers), list(optimizers)
+        # A wrapper such as Lookahead does not list the variables of the one inside it.
+        held = [each for owner in optimizers for each in list(vars(owner).values())]
+        optimizers += filter(is_optimizer, held)
         owned = [("optimizer", each) for owner in optimizers for each in _slots(owner)]
         owned += [("weights", each) for layer in layers for each in _weights(layer, set())]
         found = {each.key: each for each in map(_variable, self._handles) if each}

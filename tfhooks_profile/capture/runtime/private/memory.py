@@ -72,11 +72,17 @@ def set_trainable_as_compiled(model: Any) -> None:
         model._set_trainable_state(model._compiled_trainable_state)
 
 
+def autograph(*, enabled: bool) -> Any:
+    """A context which says whether the layers and losses called inside it are converted."""
+    context = internal("autograph.core.ag_ctx")
+    return context.ControlStatusCtx(context.Status.ENABLED if enabled else context.Status.DISABLED)
+
+
 @contextlib.contextmanager
 def functions_inlined() -> Iterator[None]:
     """On this thread a `tf.function` runs as Python, so it keeps no trace of what it is given."""
     kind = internal("eager.polymorphic_function.polymorphic_function").Function
-    status = internal("autograph.core.ag_ctx")
+    convert = internal("eager.polymorphic_function.autograph_util").py_func_from_autograph
     call, thread = kind.__call__, threading.get_ident()
 
     def inlined(function: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -85,9 +91,9 @@ def functions_inlined() -> Iterator[None]:
             return call(function, *arguments, **keywords)
         python = function.python_function
         if function._autograph:
-            converting = status.ControlStatusCtx(status.Status.ENABLED)
-            python = tf.__internal__.autograph.tf_convert(python, converting)
-        return python(*arguments, **keywords)
+            python = convert(python, function._experimental_autograph_options)
+        with autograph(enabled=function._autograph):
+            return python(*arguments, **keywords)
 
     kind.__call__ = inlined
     try:
