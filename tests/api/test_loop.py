@@ -124,6 +124,22 @@ def test_a_wrapped_session_in_graph_mode_is_pointed_to_the_hook(tmp_path, caplog
     assert "Use ProfilerHook" in message
 
 
+@pytest.mark.parametrize("by_values", [False, True])
+def test_a_single_capture_of_a_loop_that_values_end_has_an_estimated_rate(tmp_path, by_values):
+    @tf.function
+    def generate(x):
+        for _ in tf.range(tf.cast(x[0, 0], tf.int32) if by_values else 3):
+            x @= tf.eye(2)
+        return x
+
+    with Profiler(tmp_path, save_steps=100, raise_errors=True) as profiler:
+        wrapped = profiler.wrap(generate)
+        for length in range(1, 12):
+            wrapped(tf.fill((2, 2), float(length)))
+    (profile,) = load_profiles(tmp_path)
+    assert any("are estimates" in note for note in profile.notes) == by_values
+
+
 def test_retracing_is_counted(tmp_path):
     step = tf.function(lambda times: X * times)
     seen = profile_calls(step, tmp_path, [1], [2], [2])

@@ -128,6 +128,21 @@ def test_the_bound_on_step_time_uses_the_whole_runs(cli, store, changed, code):
     assert cli("diff", before, after, "--fail-slower", "10%").code == code
 
 
+@pytest.mark.parametrize(
+    ("changed", "code"),
+    [
+        ({"flops": 21 * 10**10}, 0),
+        ({"flops": 21 * 10**10 + 1}, 1),
+        ({"flops": 4 * 10**11, "exact": False}, 2),
+        ({"flops": 4 * 10**11, "steps": 200, "examples": 6400}, 0),
+    ],
+)
+def test_work_that_no_capture_has_is_held_by_the_whole_runs(cli, store, changed, code):
+    before = store(net(), run="a", account=account())
+    after = store(net(), run="b", account=account(**changed))
+    assert cli("diff", before, after, *GATE).code == code
+
+
 def test_without_a_capture_only_the_step_time_can_be_held(cli, store):
     before, after = store(run="a", account=account()), store(run="b", account=account(0.12))
     assert cli("diff", before, after, *GATE).refused("no capture")

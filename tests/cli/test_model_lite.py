@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 
+from tfhooks_profile.offline.loading.lite_walk import LiteWalk
+
 ONCE = ("--runs", 1, "--format", "json")
 BATCH, STEPS, DEPTH, UNITS = 2, 5, 3, 7
 ROWS = BATCH * STEPS
@@ -222,3 +224,15 @@ def test_a_signature_is_chosen_by_name(cli, signatures):
 def test_a_saved_model_names_its_other_signatures_too(cli, signatures):
     document = cli("model", signatures.parent, "--signature", "sum", *ONCE).json
     assert "give --signature looping or plain" in str(document["notes"])
+
+
+@pytest.mark.parametrize(("kind", "sized"), [("RELU", 1), ("RESHAPE", 0), ("SPACE_TO_BATCH_ND", 0)])
+def test_without_a_run_an_open_axis_is_1_only_while_it_is_the_batch(kind, sized):
+    file = File(1, 8) if sized else File(1, 4, 8)
+    file.dense(file.add(kind, [0], [(1, 8)]), 8, 2)
+    for tensor in file.graph.tensors:
+        tensor.name = tensor.name.encode()
+        if not tensor.buffer:
+            tensor.shapeSignature = [-1, *tensor.shape[1:]]
+    gaps = LiteWalk(file.model, 0, {}, resized=False).work([None]).gaps
+    assert [each.op_type for each in gaps] == ([] if sized else ["FULLY_CONNECTED"])

@@ -70,6 +70,8 @@ def diff(
             steps = gates.alike_steps(changes)
             assert pair is not None
             gates.hold_flops(steps, pair, fail_above, allow_uncounted)
+            if changes.runs:
+                gates.hold_run_flops(changes.runs, fail_above)
         if fail_slower is not None:
             gates.hold_step_time(changes, fail_slower)
 

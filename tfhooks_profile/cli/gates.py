@@ -8,7 +8,7 @@ from tfhooks_profile.cli.errors import BadInput, BoundExceeded
 from tfhooks_profile.report.changes import growth_text
 from tfhooks_profile.views import units
 from tfhooks_profile.views.alike import Pair
-from tfhooks_profile.views.compare import Comparison, Diff
+from tfhooks_profile.views.compare import Comparison, Diff, RunComparison
 
 _SAME_BATCH = 0.05
 """Short last batches move the mean batch of a run a little."""
@@ -48,6 +48,22 @@ def hold_flops(steps: Comparison, pair: Pair, bound: Fraction, allow_uncounted: 
         if not allow_uncounted:
             raise BadInput(f"{cause}; --allow-uncounted compares the counted FLOPs alone")
         terminal.tell(f"warning: {cause}")
+
+
+def hold_run_flops(runs: RunComparison, bound: Fraction) -> None:
+    """The captured steps may lack work that comes only now and then, such as an update."""
+    before, after = runs.before, runs.after
+    if (before.steps, before.examples) != (after.steps, after.examples):
+        return
+    if before.flops is None or after.flops is None or after.flops <= (1 + bound) * before.flops:
+        return
+    growth = growth_text(runs.totals["flops"].counted)
+    if before.exact and after.exact:
+        raise BoundExceeded(f"the run's FLOPs grew past the bound of {_percent(bound)}: {growth}")
+    raise BadInput(
+        f"the compared step is within {_percent(bound)}, but the run's inferred FLOPs changed by "
+        f"{growth}. Capture both more often (save_steps), or give one profile file for each side"
+    )
 
 
 def hold_step_time(diff: Diff, bound: Fraction) -> None:

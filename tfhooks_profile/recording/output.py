@@ -28,7 +28,7 @@ _TRACING_SECONDS = 0.005
 _TRACING_SECONDS_AN_OP = 1e-4
 """With the above, a generous bound on what tracing adds to a step."""
 _STEPS_DIFFER = (
-    "Steps differ in their FLOPs, so FLOP/s and utilization are estimates: "
+    "Steps can differ in their FLOPs, so FLOP/s and utilization are estimates: "
     "they set this step's FLOPs against the median time of others."
 )
 
@@ -107,6 +107,9 @@ class Output:
         capture = self._analyser.analyse(observation)
         run, options, profile = self._account.facts, self._options, capture.profile
         differ = self._steps_differ(record, profile, same_shapes)
+        # A session's capture does not tell whether values decided its loops.
+        tells = not any(each.graphs.rewritten for each in record.inputs)
+        differ |= bool(tells and profile.loops and not observation.by_shapes)
         profile = replace(
             profile,
             mode=run.mode,

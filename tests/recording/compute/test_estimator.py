@@ -8,6 +8,7 @@ from tests.recording.compute.made import Graphs, add, capture, dense, flops_of, 
 from tfhooks_profile.capture.taps.draws import ValueDraws
 from tfhooks_profile.model.steps import GraphWalk, ValueSample
 from tfhooks_profile.recording.compute import ledger as notes
+from tfhooks_profile.recording.compute.estimator import Sample, estimate
 from tfhooks_profile.recording.compute.ledger import Ledger
 
 PEAK = 1e6
@@ -76,6 +77,19 @@ def test_captures_in_step_with_the_work_give_no_interval_and_say_why():
     total, _ = simulated(WORK["noisy"], 0, 5, is_random=False)
     assert (total.exact, total.interval) == (False, None)
     assert total.notes == (notes.SAMPLED, notes.IN_STEP, notes.NO_INTERVAL)
+
+
+def test_an_interval_allows_for_the_one_capture_that_stands_in_for_a_missed_step():
+    """The total is off by the difference of two steps, whose variance is twice that of one."""
+    draw, step = random.Random(0), Graphs(settled=False).record(4, 5).inputs[0]
+    misses = 0
+    for _ in range(1000):
+        missed, *seen = (draw.gauss(0, 1) for _ in range(40))
+        samples = [Sample(step, flops, 1 + (at == 0)) for at, flops in enumerate(seen)]
+        rate = estimate(samples, 40, is_random=True)
+        misses += (rate.bounds[1] - rate.mean) * 40 * rate.size(step) < missed - seen[0]
+    # 5 are due on this side of a 99% interval, and 12 or more come once in 200 such tests.
+    assert misses < 12
 
 
 def test_capturing_every_step_leaves_little_doubt():

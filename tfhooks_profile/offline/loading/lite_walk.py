@@ -1,5 +1,6 @@
 """Walks the graph of a `.tflite` file as its interpreter would, and tallies the ops."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -53,6 +54,8 @@ class LiteWalk:
         self._iterations: Counter[tuple[str, str | None]] = Counter()
         self._gaps: dict[str, Uncounted] = {}
         self._taken: set[str] = set()
+        self._merged: set[tuple[int, int]] = set()
+        """The tensors whose open axis holds more than the batch, by subgraph and index."""
 
     def work(self, inputs: Values) -> Work:
         """`inputs` has the value of each input that is one whole number."""
@@ -119,6 +122,8 @@ class LiteWalk:
             tuple(self._tensor(number, at) for at in outputs),
             op.builtinOptions,
         )
+        if self._merges(number, kind, inputs, outputs):
+            self._merged.update((number, at) for at in outputs)
         name = lite_file.op_name(graph, op, kind)
         if is_product(kind) and not all(self._is_sized(number, at) for at in outputs):
             self._gaps[name] = Uncounted(name=name, op_type=kind, reason=_OPEN)
@@ -131,10 +136,24 @@ class LiteWalk:
             for at, part in enumerate(parts)
         ]
 
+    def _merges(self, number: int, kind: str, inputs: list[int], outputs: list[int]) -> bool:
+        """A dilated convolution moves pixels into the batch, and a reshape may move time steps."""
+        tensors = self._model.subgraphs[number].tensors
+        if not any(open_axes(tensors[at]) for at in outputs) or kind == "BATCH_TO_SPACE_ND":
+            return False
+        if kind == "RESHAPE":
+            ends = tensors[inputs[0]], tensors[outputs[0]]
+            given, made = (math.prod(stored_shape(each) or ()) for each in ends)
+            if given != made:
+                return given > made
+        return kind == "SPACE_TO_BATCH_ND" or any((number, at) in self._merged for at in inputs)
+
     def _is_sized(self, number: int, at: int) -> bool:
         """The file stores 1 for an open size. That is right only for an open batch of 1."""
         if number == self._main and at in self._shapes:
             return True
+        if (number, at) in self._merged:
+            return False
         main, tensor = self._model.subgraphs[self._main], self._model.subgraphs[number].tensors[at]
         batch = any(0 in open_axes(main.tensors[each]) for each in main.inputs)
         return bool(stored_shape(tensor)) and len(open_axes(tensor)) <= batch

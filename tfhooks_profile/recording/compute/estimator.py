@@ -89,7 +89,8 @@ def estimate(samples: Sequence[Sample], steps: int, *, is_random: bool) -> Rate:
     count = weights.sum() ** 2 / (weights**2).sum()
     if not (is_random and differ and count >= _LEAST_FOR_AN_INTERVAL):
         return Rate(measure, mean)
-    unseen = max(1 - len(samples) / steps, 1 / steps)
+    # By the effective count: a step that stands for others adds its own deviation to theirs.
+    unseen = max(1 - count / steps, 1 / steps)
     errors = (flops - size * mean) / np.average(size, weights=weights)
     spread = _Z * math.sqrt(np.average(errors**2, weights=weights) / (count - 3) * unseen)
     # A kind of step that the sample missed may do nothing, or twice as much as its heaviest.
