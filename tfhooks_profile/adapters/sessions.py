@@ -299,14 +299,19 @@ class SessionLoop:
     def _run_unhooked(self, run: Any, fetches: Any, args: Any, kwargs: Any) -> Any:
         """TF-GAN's hooks run its optimizers on the bare session, and so may a `step_fn`."""
         optimizes = False
-        with self._failures.guard("prepare a step"):
+        try:
             optimizes = self._classifier.optimizes(fetches)
+        except Exception:
+            with self._failures.guard("prepare a step"):
+                raise
         if not optimizes:
             return run(fetches, *args, **kwargs)
         named, ahead = dict(zip(_RUN_ARGUMENTS, args, strict=False)), self._call.timer.ahead
         try:
+            # In the form of a monitored run.
             return self._run(run, {"caller": fetches}, **named, **kwargs)["caller"]
         finally:
+            # No pass over the hooks follows it.
             self._call.timer.ahead = ahead
 
     def _capturing(self, run: Any) -> Any:

@@ -172,7 +172,8 @@ class StepRunner:
         with signals.held():
             if self.model is None:
                 # An eager step trains an unfrozen layer at once, with no new graph to show that.
-                self._look_again(call, may_differ=not self._traces and not self._tap.on_batch)
+                is_eager = not (self._traces or self._tap.on_batch)
+                self._look_again(call, may_differ=is_eager)
             step = lambda: self._step(record, *call)  # noqa: E731
             result = self.capturer.capture(record, step, call, self.references, self.mode)
             with self.failures.guard("finish a capture"):

@@ -182,7 +182,7 @@ def _parameters(
             sizes = (math.prod(shapes.get(key, read) or ()) for key in set(node.variables) - seen)
             parameters[path] += sum(sizes)
             seen.update(node.variables)
-    # An eager op can take a variable as it is, unreported. Its name still tells its scope.
+    # Some eager ops read a variable with no op of its own. Its update and name still show it.
     paths = set(layer.values()) if observation.work.eager else ()
     for each in observation.residents:
         if (path := each.scope) in paths and each.key in written - seen:

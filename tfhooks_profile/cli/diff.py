@@ -65,21 +65,21 @@ def diff(
         text = diff_json(changes) if form == "json" else diff_text(changes, terminal.width(output))
         terminal.emit(text, output)
 
-    def hold(changes: Diff, pair: Pair | None) -> None:
+    def hold(old: _Side, new: _Side, changes: Diff, pair: Pair | None) -> None:
         if fail_above is not None:
             steps = gates.alike_steps(changes)
             assert pair is not None
             gates.hold_flops(steps, pair, fail_above, allow_uncounted)
-            if changes.runs:
-                gates.hold_run_flops(changes.runs, fail_above)
+            if old.account and new.account:
+                gates.hold_run_flops(old.account, new.account, fail_above)
         if fail_slower is not None:
             gates.hold_step_time(changes, fail_slower)
 
-    hold(changes, pair)
+    hold(old, new, changes, pair)
     for name in sorted(old.others.keys() & new.others.keys()) if gated else ():
         terminal.tell(f"holding {new.others[name]} to the bounds too")
         before, after = (_Side(side.others[name], mode, worker, gated) for side in (old, new))
-        hold(*_changes(before, after, depth, unchanged=unchanged))
+        hold(before, after, *_changes(before, after, depth, unchanged=unchanged))
 
 
 def _changes(

@@ -1,17 +1,23 @@
 """The bounds that `diff` holds a change to. A gate that cannot tell refuses, and says why."""
 
+import math
 from fractions import Fraction
 
 from tfhooks_profile.cli import terminal
 from tfhooks_profile.cli.captures import listed
 from tfhooks_profile.cli.errors import BadInput, BoundExceeded
+from tfhooks_profile.model.run import Run
 from tfhooks_profile.report.changes import growth_text
 from tfhooks_profile.views import units
 from tfhooks_profile.views.alike import Pair
-from tfhooks_profile.views.compare import Comparison, Diff, RunComparison
+from tfhooks_profile.views.compare import Change, Comparison, Diff
 
 _SAME_BATCH = 0.05
 """Short last batches move the mean batch of a run a little."""
+_BEYOND_CHANCE = 2
+"""Two estimates of one model with stochastic depth differed by up to 40%."""
+_FULL_AND_LAST = 2
+"""The shapes of batches whose rows are all alike."""
 
 
 def alike_steps(diff: Diff) -> Comparison:
@@ -50,20 +56,31 @@ def hold_flops(steps: Comparison, pair: Pair, bound: Fraction, allow_uncounted: 
         terminal.tell(f"warning: {cause}")
 
 
-def hold_run_flops(runs: RunComparison, bound: Fraction) -> None:
+def hold_run_flops(before: Run, after: Run, bound: Fraction) -> None:
     """The captured steps may lack work that comes only now and then, such as an update."""
-    before, after = runs.before, runs.after
-    if (before.steps, before.examples) != (after.steps, after.examples):
+    if not _have_equal_data(before, after) or before.flops is None or after.flops is None:
         return
-    if before.flops is None or after.flops is None or after.flops <= (1 + bound) * before.flops:
-        return
-    growth = growth_text(runs.totals["flops"].counted)
-    if before.exact and after.exact:
-        raise BoundExceeded(f"the run's FLOPs grew past the bound of {_percent(bound)}: {growth}")
-    raise BadInput(
-        f"the compared step is within {_percent(bound)}, but the run's inferred FLOPs changed by "
-        f"{growth}. Capture both more often (save_steps), or give one profile file for each side"
-    )
+    limit, growth = _percent(bound), growth_text(Change.of(before.flops, after.flops))
+    if _range(after)[0] > (1 + bound) * _range(before)[1]:
+        raise BoundExceeded(f"the run's FLOPs grew past the bound of {limit}: {growth}")
+    doubt = f"the run's inferred FLOPs changed by {growth}. Capture both sides more often"
+    if after.flops > _BEYOND_CHANCE * (1 + bound) * before.flops:
+        raise BadInput(f"{doubt} (save_steps), or give one profile file for each side")
+    if after.flops > (1 + bound) * before.flops:
+        terminal.tell(f"warning: {doubt} (save_steps), since that may be chance")
+
+
+def _have_equal_data(before: Run, after: Run) -> bool:
+    """Batches that are padded to their longest row change with the order of the rows."""
+    sizes = {(run.steps, run.examples, run.tokens) for run in (before, after)}
+    shapes = max(run.batch_shapes or 0 for run in (before, after))
+    return len(sizes) == 1 and (bool(before.tokens) or shapes <= _FULL_AND_LAST)
+
+
+def _range(run: Run) -> tuple[float, float]:
+    if run.exact and run.flops is not None:
+        return run.flops, run.flops
+    return run.flops_interval or (0, math.inf)
 
 
 def hold_step_time(diff: Diff, bound: Fraction) -> None:

@@ -107,9 +107,9 @@ class Output:
         capture = self._analyser.analyse(observation)
         run, options, profile = self._account.facts, self._options, capture.profile
         differ = self._steps_differ(record, profile, same_shapes)
-        # A session's capture does not tell whether values decided its loops.
-        tells = not any(each.graphs.rewritten for each in record.inputs)
-        differ |= bool(tells and profile.loops and not observation.by_shapes)
+        # Values may end a generation's loop. A session's capture does not tell whether they do.
+        generates = run.mode == "predict" and bool(profile.loops) and "api" not in run.settings
+        differ |= generates and not observation.by_shapes
         profile = replace(
             profile,
             mode=run.mode,

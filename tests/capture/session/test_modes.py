@@ -57,11 +57,11 @@ def test_a_step_fn_trains_with_and_without_the_hooks(tmp_path):
 
 def test_a_hook_that_saves_restores_and_validates_adds_no_steps(tmp_path):
     x, _, loss, train = regression()
-    saver = v1.train.Saver()
+    saver, (_, sensitivity) = v1.train.Saver(), v1.metrics.mean(tf.gradients(loss, x)[0])
 
     def look_after(_, bare):
         saver.restore(bare, saver.save(bare, str(tmp_path / "best"), write_meta_graph=False))
-        bare.run(loss, {x: ones(8, 3)})
+        bare.run([loss, sensitivity], {x: ones(8, 3)})
 
     with v1.train.MonitoredSession(hooks=[Acts(look_after), strict_hook(tmp_path)]) as session:
         for _ in range(3):
@@ -92,6 +92,23 @@ def test_reading_a_rate_a_metric_or_a_handle_is_no_step(tmp_path):
             session.run(rate)
             session.run(mean)
     assert steps_by_mode(tmp_path) == {"train": (2, 8), "evaluate": (2, 16)}
+
+
+def test_sampling_with_weights_that_are_not_trained_is_a_step(tmp_path):
+    regression()
+    sample = tf.random.normal((4, 3)) @ tf.Variable(ones(3, 2), trainable=False)
+    with v1.train.MonitoredSession(hooks=[strict_hook(tmp_path)]) as session:
+        session.run(sample)
+    assert steps_by_mode(tmp_path) == {"predict": (1, None)}
+
+
+def test_an_update_by_hand_on_the_bare_session_is_a_step(tmp_path):
+    x, weights, loss, _ = regression()
+    update = weights.assign_sub(tf.gradients(loss, weights)[0] / 100)
+    by_hand = Acts(lambda _, bare: bare.run(update, {x: ones(4, 3)}))
+    with v1.train.MonitoredSession(hooks=[by_hand, strict_hook(tmp_path)]) as session:
+        session.run(weights)
+    assert steps_by_mode(tmp_path) == {"train": (1, 4)}
 
 
 def test_the_steps_left_are_runs_where_several_make_a_global_step(tmp_path):

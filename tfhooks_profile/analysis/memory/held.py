@@ -86,7 +86,7 @@ def _part(
     # Without a model to ask, a training's forward pass may also write moving means.
     is_sure = observation.models or "backward" not in attribution.phase.values()
     tallies = is_sure and not uses.isdisjoint([("forward", True), ("other", True)])
-    # An eager op can take a variable as it is, unreported.
+    # An eager step may show no read of a weight, but its name lies in its layer's scope.
     scopes = attribution.layers if observation.work.eager and not observation.models else ()
     if "forward" in phases or any(variable.scope == each.path for each in scopes):
         return "weights" if "float" in variable.tensor.dtype and not tallies else "temporary"

@@ -22,12 +22,14 @@ from tfhooks_profile.model.names import in_gradient_scope, reads_a_batch
 
 _Keys = tf.compat.v1.GraphKeys
 _FETCHES_KEPT = 256
+_BARE_FETCHES_KEPT = 2**14
+"""A hook may read each of a model's tensors in a run of its own."""
 _WRITER = re.compile("Assign|Scatter|CountUpTo")
 _APPLY = re.compile("(Resource)?(Sparse)?(Accumulator)?Apply[A-Z]")
 _READERS = ("VarHandleOp", "VariableV2", "ReadVariableOp", "Identity", "Const")
 _SETTERS = ("Assign", "AssignVariableOp", "Placeholder", "NoOp", "RestoreV2")
 _SOURCES = re.compile("Iterator|Queue|Placeholder")
-_FROM_PYTHON = re.compile("Placeholder|PyFunc")
+_DATA_OR_MODEL = re.compile("Placeholder|PyFunc|MatMul|Conv[23]D|Einsum|PartitionedCall")
 FETCHES_A_BATCH = "input"
 """In place of a mode, for a run that only takes a batch out of the pipeline, to feed it back."""
 RESTARTS_THE_DATA = "restart"
@@ -80,26 +82,29 @@ class Modes:
         return known[0]
 
     def optimizes(self, fetches: Any) -> bool:
-        """Unlike a save, a restore or a validation, which hooks also run past the other hooks."""
+        """Whether a run updates weights from their gradients, which a restore does not."""
         key = identity(flat := leaves(fetches))
         if (known := self._optimizing.get(key)) is None:
-            if len(self._optimizing) >= _FETCHES_KEPT:
+            if len(self._optimizing) >= _BARE_FETCHES_KEPT:
                 self._optimizing.clear()
             operations = list(ancestors(elements(self._graph, flat)))
-            applies = any(_APPLY.match(each.type) for each in operations)
-            differentiates = any(in_gradient_scope(each.name) for each in operations)
-            known = applies or (differentiates and _stores(operations)), flat
-            self._optimizing[key] = known
+            updates = any(_APPLY.match(each.type) for each in operations)
+            if not updates and any(in_gradient_scope(each.name) for each in operations):
+                weights = self._weights()
+                updates = any(_writes(each, weights) for each in operations)
+            known = self._optimizing[key] = updates, flat
         return known[0]
+
+    def _weights(self) -> set[str]:
+        variables = self._graph.get_collection(_Keys.TRAINABLE_VARIABLES)
+        return {each.name.partition(":")[0] for each in variables}
 
     def _classify(self, fetches: list[Any]) -> str | None:
         graph = self._graph
         if graph.get_collection(_Keys.EVAL_STEP):
             return "evaluate"
         train_ops = set(map(operation_of, elements(graph, graph.get_collection(_Keys.TRAIN_OP))))
-        variables = graph.get_collection(_Keys.TRAINABLE_VARIABLES)
-        weights = {each.name.partition(":")[0] for each in variables}
-        state = set(weights)
+        state = set(weights := self._weights())
         if (global_step := tf.compat.v1.train.get_global_step(graph)) is not None:
             state.add(global_step.name.partition(":")[0])
 
@@ -122,7 +127,9 @@ class Modes:
         if (computing.issubset(_SETTERS) or is_upkeep) and train_ops.isdisjoint(operations):
             return RESTARTS_THE_DATA if starters else None
         # Gradients that are added up or handed out serve the training. A summary of them does not.
-        uses_gradients = bool(train_ops) and (_stores(operations) or any(map(_is_array, fetched)))
+        uses_gradients = bool(train_ops) and (
+            _writes_any_variable(operations) or any(map(_may_be_a_gradient, fetched))
+        )
         for operation in operations:
             differentiates = uses_gradients and in_gradient_scope(operation.name)
             if operation in train_ops or differentiates or _writes(operation, state):
@@ -131,10 +138,10 @@ class Modes:
                 self._updates.add(operation)
                 return "train"
         reads = any(map(reads_a_batch, computing))
-        if variables and reads and all(map(_SOURCES.search, computing)):
+        if weights and reads and all(map(_SOURCES.search, computing)):
             return FETCHES_A_BATCH
-        is_fed = any(map(_FROM_PYTHON.search, computing))
-        if weights and not (reads or is_fed or any(each.name in weights for each in operations)):
+        runs_a_model = any(map(_DATA_OR_MODEL.search, computing))
+        if weights and not (reads or runs_a_model or any(op.name in weights for op in operations)):
             # Such as a learning rate, or the value of a metric.
             return None
         return "evaluate" if self._updates else "predict"
@@ -152,17 +159,14 @@ def _measures(fetch: Any) -> bool:
     return isinstance(fetch, tf.Operation) or (fetch.shape.rank == 0 and fetch.dtype.is_floating)
 
 
-def _is_array(fetch: Any) -> bool:
-    return not isinstance(fetch, tf.Operation) and fetch.shape.rank != 0
+def _may_be_a_gradient(fetch: Any) -> bool:
+    is_array = not isinstance(fetch, tf.Operation) and fetch.shape.rank != 0
+    return is_array or in_gradient_scope(fetch.name)
 
 
-def _stores(operations: list[Any]) -> bool:
-    return any(map(_writes_any, operations))
-
-
-def _writes_any(operation: Any) -> bool:
-    handles = {_variable(each) for each in operation.inputs if each.dtype == tf.resource}
-    return bool(_WRITER.search(operation.type)) or _writes(operation, handles)
+def _writes_any_variable(operations: list[Any]) -> bool:
+    variables = {each.name for each in operations if each.type in ("VarHandleOp", "VariableV2")}
+    return any(_writes(each, variables) for each in operations)
 
 
 def _is_upkeep(operation: Any) -> bool:
