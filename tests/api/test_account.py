@@ -216,6 +216,7 @@ def test_a_session_that_waits_for_its_iterator_to_end_is_told_so(
                 session.run(fetch)
             patch.setattr(v1.Session, "close", lambda session: (closing(), close(session)))
     (run,) = load_runs(tmp_path, "train")
+    assert len(load_runs(tmp_path)) == 1 + validates
     assert run.time["validation"] == about(0)
     assert run.between_steps["closing the data's iterator"] == about(7)
     assert findings_of(run)[0].setting == "autotune"

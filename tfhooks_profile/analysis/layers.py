@@ -184,7 +184,8 @@ def _parameters(
             seen.update(node.variables)
     # Some eager ops read a variable with no op of its own. Its update and name still show it.
     paths = set(layer.values()) if observation.work.eager else ()
+    unread = written - seen
     for each in observation.residents:
-        if (path := each.scope) in paths and each.key in written - seen:
+        if (path := each.scope) in paths and each.key in unread:
             parameters[path] += math.prod(each.tensor.shape or ())
     return tuple(Layer(path=path, parameters=count) for path, count in parameters.items())

@@ -245,11 +245,12 @@ def _cache(job: Job, place: pipelines.CachePlace) -> Change:
     code = f"dataset = dataset.cache()  # {where}{_hidden_stages(maker, before, after)}"
     python = [stage for stage in pipelines.stages(before[-1]) if pipelines.runs_python(stage)]
     same = f"The Python code in {_listed(python)} gives the same data in every epoch."
-    line = job.line_of(_method(before[-1]), described.function)
-    if described.function == "lambda":
-        line = line or described.source
     if is_inside:
         line = job.line_of(maker)
+    else:
+        line = job.line_of(_method(before[-1]), described.function)
+        if described.function == "lambda":
+            line = line or described.source
     # At the line of fit it would also freeze the later stages, such as a shuffle.
     if not following:
         line = line or job.fit_line

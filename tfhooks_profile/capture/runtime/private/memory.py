@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfhooks_profile.capture.runtime.private import trainable_as_compiled
 from tfhooks_profile.capture.runtime.private.modules import internal
 
 STATE_HOLDERS = tuple(f"tensorflow.python.{each}" for each in ("trackable", "module", "training"))
@@ -69,7 +70,7 @@ def put_off_restores(things: Iterable[Any]) -> Callable[[], None]:
 def set_trainable_as_compiled(model: Any) -> None:
     """Keras 2's `fit` trains the layers that were trainable at `compile`."""
     if hasattr(model, "_set_trainable_state"):
-        model._set_trainable_state(model._compiled_trainable_state)
+        model._set_trainable_state(trainable_as_compiled(model))
 
 
 def autograph(*, enabled: bool) -> Any:
