@@ -59,6 +59,10 @@ def test_mirrored_replicas_add_up(tmp_path):
     assert [products(p) / SMALL_STEP for p in load_profiles(tmp_path / "loop")] == [8]
 
 
+# Their `TraceMeRecorder::Consume` keeps pointers into a vector that it has not reserved.
+TRACER_CRASHES_FOLLOWERS = 18 <= int(tf.__version__.split(".")[1]) <= 21
+
+
 def train_as_worker(log_dir):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     # Workers that capture different steps must not wait for each other.
@@ -87,7 +91,9 @@ def test_each_worker_writes_its_own_share(tmp_path):
         ]
         for profile in profiles:
             assert (products(profile), profile.uncounted) == (4 * SMALL_STEP, ())
-            assert sum(op.seconds or 0 for op in profile.ops if op.category == "collective") > 0
+            waits = sum(op.seconds or 0 for op in profile.ops if op.category == "collective")
+            is_traced = profile.worker == "worker-0" or not TRACER_CRASHES_FOLLOWERS
+            assert (waits > 0, "can crash" not in str(profile.notes)) == (is_traced, is_traced)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import subprocess
 import sys
 
@@ -106,6 +107,8 @@ def test_a_job_has_each_workers_figures_and_their_total(cli, store, second_run):
     assert (job["flops"], job["flops_per_second"]) == (45000, pytest.approx(45000 / 0.03))
     assert "Job total 45,000 1.5 MFLOP/s 750 ms" in " ".join(cli("report", logs).out.split())
     assert cli("report", logs, "--worker", "worker-1", *JSON).json["flops"] == 24000
+    store(worker("worker-2", 9, 0, None))
+    assert re.search(r"^Job total .* -$", cli("report", logs).out, re.MULTILINE)
 
 
 def test_a_loop_is_shown_as_body_iterations_and_total(cli, store):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tfhooks_profile.model.profile import Profile
 from tfhooks_profile.views import units
 from tfhooks_profile.views.summary import Summary
-from tfhooks_profile.views.tree import full_sum, known_sum
+from tfhooks_profile.views.tree import full_sum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class JobStep:
         rate = full_sum(worker.flops_per_second for worker in workers)
         peak = full_sum(each.peak.flops_per_second if each.peak else None for each in profiles)
         utilization = None if missing else units.share(rate, peak)
-        waits = known_sum(worker.collective_seconds for worker in workers)
+        waits = full_sum(worker.collective_seconds for worker in workers)
         sources = [worker.memory_source for worker in workers]
         total = Summary(
             mode=workers[0].mode,

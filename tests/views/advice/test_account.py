@@ -179,6 +179,17 @@ def test_a_worker_that_is_slow_between_its_steps_is_the_one_waited_for():
     assert waited_for([runs[0], replace(runs[0], worker="w1")]) is None
 
 
+def test_nothing_found_says_that_a_worker_waits_or_was_not_timed():
+    def verdict(profile):
+        return all_clear(run({"steps": 300.0}, worker="w0", profiles=(profile,)))
+
+    waiting, working = worker("w0", 0.1, 0.2), worker("w0", 0.2, 0.1)
+    untimed = replace(working, ops=tuple(replace(each, seconds=None) for each in working.ops))
+    assert verdict(waiting).endswith("a wait for the network or a slower worker")
+    assert "network" not in verdict(working)
+    assert verdict(untimed).endswith("were not timed")
+
+
 def test_waits_that_ended_once_a_cache_was_full_are_no_finding():
     cached = stretches(lambda at: 0.6 if at < 10 else 0.1)
     assert kinds(run({"input": 50.0}, stretches=cached)) == []

@@ -1,5 +1,7 @@
 """The rules on constructed profiles, which is the only way here to have a GPU."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.report.made import op
@@ -133,6 +135,16 @@ def test_the_worker_that_the_others_wait_for_is_named_to_all():
         (finding,) = advise(profile, [peer for peer in workers if peer is not profile])
         assert (finding.kind, finding.saving_seconds) == ("slow_worker", pytest.approx(0.2))
         assert finding.title.startswith("w1 ")
+
+
+@pytest.mark.parametrize(("times", "seconds"), [(1, None), (2, 0.1), (30, 0.2)])
+def test_an_untimed_worker_is_judged_by_its_flops_within_the_wait_for_it(times, seconds):
+    timed = worker("w0", 0.1, 0.2)
+    ops = tuple(replace(each, seconds=None, flops=times * each.flops) for each in timed.ops)
+    found = advise(timed, [replace(timed, worker="w1", ops=ops)])
+    slow = [each for each in found if each.kind == "slow_worker"]
+    assert [each.saving_seconds for each in slow] == pytest.approx([seconds] * bool(seconds), 0.01)
+    assert all(each.title.startswith("w1 ") and "estimated" in each.evidence for each in slow)
 
 
 def test_a_loop_that_waits_for_a_worker_in_its_iterator_does_not_blame_the_input():

@@ -10,10 +10,19 @@ from typing import Any
 import tensorflow as tf
 
 from tfhooks_profile.capture.runtime import devices, private
+from tfhooks_profile.capture.runtime.private import configuration
 from tfhooks_profile.trace.xplane import OWN_WORK_EVENT, STEP_EVENT
 
 _GRACE_SECONDS = 2e-4
 """An event is recorded when it ends. On a busy host, waking us can preempt a thread inside one."""
+_UNSAFE_FOR_FOLLOWERS = ("2.18.", "2.19.", "2.20.", "2.21.")
+"""In these, `TraceMeRecorder::Consume` writes to freed memory if an event ends on another thread
+than it began on, and that can abort the process. Each collective of a follower has such an event.
+"""
+
+
+class UnsafeError(Exception):
+    """A trace could crash this process."""
 
 
 class _EveryOp:
@@ -27,9 +36,14 @@ class _EveryOp:
 
 
 class Tracer:
-    """Raises `tf.errors.AlreadyExistsError` where another profiler is running."""
+    """Raises `UnsafeError`, or `tf.errors.AlreadyExistsError` where another profiler is running."""
 
     def __init__(self) -> None:
+        if tf.__version__.startswith(_UNSAFE_FOR_FOLLOWERS) and configuration.follows_a_leader():
+            raise UnsafeError(
+                "Only the job's first worker has op times, "
+                "since the tracer of TensorFlow 2.18 to 2.21 can crash the others."
+            )
         self._session = private.profiler_session()
         self._directory = _unused_directory()
         self._session.start(self._directory, {"host_tracer_level": _EveryOp()})

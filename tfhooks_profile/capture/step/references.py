@@ -47,7 +47,7 @@ def strategy_in_use() -> Any:
 
 
 def find_references(*starts: Any, into_layers: bool = True) -> References:
-    """Follows closures, globals and attributes a few steps. It runs none of the user's code."""
+    """Follows closures, defaults, globals and attributes. It runs none of the user's code."""
     found = References()
     seen: dict[int, Any] = {}
     level = list(starts)
@@ -94,6 +94,7 @@ def _referred_to(function: types.FunctionType, names: set[str]) -> Iterator[Any]
             yield cell.cell_contents
         except ValueError:
             continue
+    yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
     yield from vars(function).values()
     codes = [function.__code__]
     while codes:

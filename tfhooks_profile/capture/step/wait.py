@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from tfhooks_profile.capture.runtime.tracing import Tracer
+from tfhooks_profile.capture.runtime.tracing import Tracer, UnsafeError
 from tfhooks_profile.capture.step.watch import Guard
 from tfhooks_profile.model.profile import Stage
 from tfhooks_profile.trace.reader import read_trace
@@ -25,8 +25,8 @@ class Wait:
     def trace(self, fetch: Callable[[], Item], guard: Guard) -> Item:
         tracer = None
         try:
-            busy = contextlib.suppress(tf.errors.AlreadyExistsError, tf.errors.UnavailableError)
-            with guard("start the profiler"), busy:
+            refusals = tf.errors.AlreadyExistsError, tf.errors.UnavailableError, UnsafeError
+            with guard("start the profiler"), contextlib.suppress(*refusals):
                 tracer = Tracer()
             started = perf_counter()
             try:

@@ -84,6 +84,8 @@ class Watch:
                     self._tracer = tracing.Tracer()
                 except (tf.errors.AlreadyExistsError, tf.errors.UnavailableError):
                     self._note_other_profiler()
+                except tracing.UnsafeError as refusal:
+                    self.notes.append(str(refusal))
             yield
             with self._guard("collect the trace"):
                 self.xspace = self._tracer.finish() if self._tracer else b""

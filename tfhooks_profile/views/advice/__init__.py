@@ -116,12 +116,16 @@ def all_clear(run: Run, profile: Profile | None = None) -> str:
         return "nothing found: the time is the GPU's own work, which callbacks may wait for"
     if not captures:
         return "nothing outside the steps, and there is no capture to look inside one"
+    if not any(seconds_of(each.ops) for each in captures):
+        return "nothing outside the steps, and the ops inside them were not timed"
     if blind_spot(captures[-1]):
         hidden = "XLA hides" if captures[-1].compiled else "no graph that we saw has"
         return f"nothing outside the steps, and {hidden} the ops inside them"
     if is_notable(run, recurring_seconds(run) - run.time.get("steps", 0)):
         return "nothing found, though much of the time is outside the steps"
     steps = [Step.of(each, run.settings) for each in captures]
+    if run.worker and workers.mostly_waits(steps[-1]):
+        return "nothing found, but most of a step is a wait for the network or a slower worker"
     if steps[-1].uses_xla and not steps[-1].on_accelerator:
         return "nothing found, but XLA can be slower on a CPU: compare with jit_compile=False"
     for largest in filter(layers.is_the_models_own, _agreed([[layers.dominant(s)] for s in steps])):

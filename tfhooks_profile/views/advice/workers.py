@@ -9,7 +9,7 @@ from tfhooks_profile.model.profile import Profile
 from tfhooks_profile.model.run import Run
 from tfhooks_profile.views import units
 from tfhooks_profile.views.advice.finding import NOTABLE_SECONDS, NOTABLE_SHARE, Finding
-from tfhooks_profile.views.advice.step import Step, seconds_of
+from tfhooks_profile.views.advice.step import MOST, Step, seconds_of
 
 _SLOW_RATIO = 1.5
 
@@ -22,6 +22,8 @@ class _Straggler(NamedTuple):
     """The same, on the other workers."""
     step_seconds: float
     in_lockstep: bool
+    is_inferred: bool
+    """The ops of some worker were not timed."""
 
 
 def waited_for(runs: Sequence[Run]) -> Run | None:
@@ -39,19 +41,31 @@ def slow_worker(
     found = _straggler(profiles, [run, *peer_runs] if run else ())
     if found is None:
         return None
-    share = (found.seconds - found.usual) / max(found.seconds, found.step_seconds)
+    share = (found.seconds - found.usual) / found.step_seconds
     held_up = found.in_lockstep or found.worker == (run or step.profile).worker
+    evidence = (
+        f"{'Outside collectives it needs' if found.in_lockstep else 'It needs'} "
+        f"{units.seconds(found.seconds)} for a step, against {units.seconds(found.usual)} on the "
+        f"others{', which wait for it' if found.in_lockstep else ''}."
+    )
+    if found.is_inferred:
+        evidence += " Where a worker's ops were not timed, that is estimated from their FLOPs."
     return Finding(
         kind="slow_worker",
         title=f"{found.worker or 'One worker'} is slower than the other workers",
-        evidence=f"{'Outside collectives it needs' if found.in_lockstep else 'It needs'} "
-        f"{units.seconds(found.seconds)} for a step, against {units.seconds(found.usual)} on the "
-        f"others{', which wait for it' if found.in_lockstep else ''}.",
+        evidence=evidence,
         change="Read that worker's own profile. Give every worker batches of equal size and "
         "length, and check its input files and what else runs on its machine.",
         saving_seconds=share * found.step_seconds if held_up else None,
         saving_share=share if held_up else None,
     )
+
+
+def mostly_waits(step: Step) -> bool:
+    """By what its other ops leave of a plain step: a capture makes a worker late for its peers."""
+    is_in_lockstep = any(op.category == "collective" and op.seconds for op in step.profile.ops)
+    own = _outside_collectives(step.profile, with_input=True)
+    return is_in_lockstep and own < MOST * step.seconds
 
 
 def wait_for_peers(run: Run, runs: Sequence[Run]) -> float:
@@ -84,7 +98,12 @@ def _straggler(profiles: Sequence[Profile], runs: Sequence[Run]) -> _Straggler |
     share = gap / max(own[slow], step_seconds)
     if own[slow] < _SLOW_RATIO * usual or share < NOTABLE_SHARE or gap < NOTABLE_SECONDS:
         return None
-    return _Straggler(slow, own[slow], usual, step_seconds, in_lockstep)
+    is_inferred = in_lockstep and not all(seconds_of(each.ops) for each in profiles)
+    # Ops that run side by side add up to more than the step.
+    scale = min(step_seconds / own[slow], 1)
+    return _Straggler(
+        slow, scale * own[slow], scale * usual, step_seconds, in_lockstep, is_inferred
+    )
 
 
 def _seconds_a_step(
@@ -99,16 +118,24 @@ def _seconds_a_step(
     if not in_lockstep:
         return {name: seconds for name, seconds in whole.items() if seconds}, whole
     # Collectives make every worker's step equally long, so compare what lies between them.
+    timed = next((each for each in profiles if seconds_of(each.ops)), None)
     own = {}
     for profile in profiles:
-        ops = {op for op in profile.ops if op.category != "collective"}
-        outside = 0.0
-        if run := accounts.get(profile.worker):
-            ops -= set(Step.of(profile).waits)
-            outside = _mean(run, "input", "between_steps") - wait_for_peers(run, runs)
-        if seconds := seconds_of(ops):
+        run = accounts.get(profile.worker)
+        seconds = _outside_collectives(profile, with_input=run is None)
+        if timed and timed.flops and not seconds_of(profile.ops):
+            # At the pace of the timed worker, and no longer than that one worked and waited.
+            pace = _outside_collectives(timed, with_input=run is None) / timed.flops
+            seconds = min(pace * profile.flops, seconds_of(timed.ops))
+        outside = _mean(run, "input", "between_steps") - wait_for_peers(run, runs) if run else 0
+        if seconds:
             own[profile.worker] = seconds + outside
     return own, whole
+
+
+def _outside_collectives(profile: Profile, *, with_input: bool) -> float:
+    step = Step.of(profile)
+    return seconds_of((*step.tiny, *step.kernels, *(step.waits if with_input else ())))
 
 
 def _mean(run: Run, *parts: str) -> float:

@@ -9,6 +9,13 @@ def is_deterministic() -> bool:
     return bool(internal("framework.config").is_op_determinism_enabled())
 
 
+def follows_a_leader() -> bool:
+    """Whether this process asks another one about each of its collectives."""
+    runtime = internal("eager.context").context()
+    leader, own = runtime._collective_leader, runtime._collective_ops_server_def
+    return bool(leader and own) and leader != f"/job:{own.job_name}/replica:0/task:{own.task_index}"
+
+
 def is_compiled(function: Any) -> bool:
     return bool(function._jit_compile)
 
