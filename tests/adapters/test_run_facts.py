@@ -335,6 +335,20 @@ def test_a_second_lookup_adds_tokens_only_if_it_embeds_some(tmp_path, second, us
     assert load_runs(tmp_path)[0].tokens == 3 * tokens
 
 
+@pytest.mark.parametrize(("width", "tokens"), [(1, 24), (3, 48)], ids=["scales", "two texts"])
+def test_the_scales_of_a_quantized_table_add_no_tokens(tmp_path, width, tokens):
+    def embed(ids, other):
+        with tf.name_scope("embedding"):
+            second = tf.gather(2 * TABLE[:, :width], other if width > 1 else ids)
+            return tf.gather(TABLE, ids) * second
+
+    with Profiler(tmp_path, **OPTIONS) as profiler:
+        step = profiler.wrap(tf.function(embed))
+        for _ in range(3):
+            step(IDS, 2 * IDS)
+    assert load_runs(tmp_path)[0].tokens == 3 * tokens
+
+
 def test_padding_is_not_read_from_tags_that_come_before_the_words(tmp_path):
     batch = {"tags": tf.constant([[2, 0, 0, 0, 0, 0]] * 4), "words": IDS * 4}
     with Profiler(tmp_path, **OPTIONS) as profiler:

@@ -60,10 +60,11 @@ class StepMemory:
         compiled = self._compiled(trace.compiled_heaps) if trace else None
         for heap in trace.heaps if trace else ():
             if device := self._device_of(heap):
-                stand_in = compiled or self._peaks[device]
-                found.append(self._measured(heap, device, stand_in[0]))
+                named = compiled if compiled and _names_ops(compiled) else None
+                peak = self._reader.peak_of(named, ()) if named else self._peaks[device]
+                found.append(self._measured(heap, device, peak[0]))
         if compiled and not found:
-            found.append(self._memory(self._main, "xla", compiled))
+            found.append(self.of_program(compiled))
         # An allocator that keeps no record leaves its device to the estimate.
         if self.estimate.device not in {each.device for each in found}:
             found.append(self.estimate)
@@ -80,7 +81,10 @@ class StepMemory:
 
     def of_program(self, heap: Heap) -> Memory:
         """XLA's figure, from the buffers of the program that it compiled this step to."""
-        return self._memory(self._main, "xla", self._reader.peak_of(heap, ())[:2])
+        live, heights, _ = self._reader.peak_of(heap, ())
+        if _names_ops(heap):
+            return self._memory(self._main, "xla", (live, heights))
+        return self._split_like(self._peaks[self._main][0], heights, self._main, "xla")
 
     def of_buffer(self, size: int) -> Memory:
         """The estimate, raised if need be to the one buffer that XLA asked for."""
@@ -113,8 +117,8 @@ class StepMemory:
         devices = [each for each in self._peaks if heap.device in (each, each.partition(":")[0])]
         return devices[0] if len(devices) == 1 else None
 
-    def _compiled(self, heaps: Sequence[Heap]) -> _Peak | None:
-        """XLA's own figure, if one of its programs is the whole step."""
+    def _compiled(self, heaps: Sequence[Heap]) -> Heap | None:
+        """That of XLA's programs which is the whole step."""
         if not self._work.compiled or len(self._peaks) > 1:
             return None
         updates = "optimizer" in self._attribution.phase.values()
@@ -128,23 +132,31 @@ class StepMemory:
             if Counter(arguments) <= sizes and sum(arguments) >= _NEARLY_ALL * needed:
                 fitting.append(heap)
         best = max(fitting, key=self._reader.likeness, default=None)
-        if best is None or self._reader.likeness(best) < 0:
-            return None
-        return self._reader.peak_of(best, ())[:2]
+        return best if best is not None and self._reader.likeness(best) >= 0 else None
 
     def _measured(self, heap: Heap, device: str, stand_in: Sequence[LiveTensor]) -> Memory:
         live, heights, unknown = self._reader.peak_of(heap, self.held[device])
         if 2 * unknown <= max(heights):
             return self._memory(device, "allocator", (live, heights))
         # The allocator has no names for eager ops, and XLA asks it for one large buffer.
-        memory = self._memory(device, "allocator", (_resized(stand_in, max(heights)), heights))
-        named = self._memory(device, "allocator", (list(stand_in), heights))
+        return self._split_like(stand_in, heights, device, "allocator")
+
+    def _split_like(
+        self, stand_in: Sequence[LiveTensor], heights: tuple[int, ...], device: str, source: str
+    ) -> Memory:
+        memory = self._memory(device, source, (_resized(stand_in, max(heights)), heights))
+        named = self._memory(device, source, (list(stand_in), heights))
         return replace(memory, tensors=named.tensors)
 
     def _memory(self, device: str, source: str, peak: _Peak | None = None) -> Memory:
         live, heights = peak or self._peaks[device]
         memory = summarise(self.held[device], live, heights, device=device, source=source)
         return replace(memory, lower_bound=self._unsized or (not peak and self._incomplete))
+
+
+def _names_ops(program: Heap) -> bool:
+    """TensorFlow 2.21 stores a program's size without the lives of its buffers."""
+    return not all(owner.startswith("xla/") for owner in program.owners)
 
 
 def _fullest(found: Sequence[Memory]) -> Memory:
