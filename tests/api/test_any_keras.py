@@ -80,7 +80,8 @@ def test_steps_that_only_return_their_loss_count_as_often_as_they_run(tmp_path):
     (run,) = load_runs(tmp_path)
     # Where Keras unrolls the steps, TensorFlow runs only the one whose loss is returned.
     every_step = 32 * 2 * 6 * 5
-    assert run.flops in (every_step, every_step // 4)
+    is_unrolled = (3, 0) <= tuple(map(int, keras.__version__.split(".")[:2])) < (3, 7)
+    assert run.flops == (every_step // 4 if is_unrolled else every_step)
     assert run.profiles[0].flops == run.flops / 16
 
 

@@ -70,6 +70,13 @@ def test_a_delay_belongs_to_the_step_that_it_follows_or_leads_up_to(run):
     assert run.timeline.times().between_steps == {"Saver": 3}
 
 
+def test_a_delay_before_the_first_step_is_that_steps(run):
+    run.gap(7)
+    run.step(1, times=10)
+    assert run.slow() == [(1, 8, "between_steps", "")]
+    assert run.time() == {"between_steps": 7, "steps": 10}
+
+
 def test_the_cause_is_the_part_that_grew_and_not_the_largest(run):
     run.step(10, times=10, waited=1)
     run.step(17, waited=8)

@@ -82,6 +82,7 @@ class Timeline:
         self._latest: Seconds = {}
         """The other seconds of the last round."""
         self._open: deque[Round] = deque([(0, StepRecord(0, steps=0), 0.0, self._latest)])
+        self._is_before_steps = True
         self._usual = UsualTimes()
         self._sums: Seconds = defaultdict(float)
         self._overheads: Seconds = defaultdict(float)
@@ -105,7 +106,9 @@ class Timeline:
 
     def add_step(self, record: StepRecord, step: int) -> tuple[float, float]:
         """Returns the step's wait for input, and its work."""
-        others: Seconds = {}
+        # No round comes before the first step's, which so takes all that led up to it.
+        others: Seconds = self._open.pop()[3] if self._is_before_steps else {}
+        self._is_before_steps = False
         self._pass_time(record.started, others)
         work, own, waited = record.ended - record.started, record.own, record.waited or 0.0
         if self.last_time > record.started or work < 0:

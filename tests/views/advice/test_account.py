@@ -305,6 +305,21 @@ def test_one_stall_is_found_among_longer_checkpoints_and_is_not_quoted_per_step(
     assert callback.saving_share == pytest.approx(120 / 272)
 
 
+def test_code_before_a_loop_is_paid_once_and_is_not_the_first_steps_compiling():
+    slow = (SlowStep(step=1, seconds=70.1, cause="between_steps"),)
+    time = {"between_steps": 60.0, "compile": 20.0}
+    found = findings_of(run(time, function="step", slow_steps=slow))[0]
+    assert (found.title, found.saving_seconds) == ("50 s passed around the first step", None)
+
+
+@pytest.mark.parametrize(("longest", "a_step"), [(0.8, None), (0.1, pytest.approx(0.008))])
+def test_a_short_cost_that_came_once_is_not_quoted_per_step(longest, a_step):
+    slow = (SlowStep(step=100, seconds=longest, cause="between_steps", detail="Upload"),)
+    time = {"steps": 2.0, "between_steps": 0.8}
+    account = Run(steps=100, time=time, between_steps={"Upload": 0.8}, slow_steps=slow)
+    assert [each.saving_seconds for each in findings_of(account)] == [a_step]
+
+
 @pytest.mark.parametrize(("at", "words"), [(1000, "after the last step"), (999, "between two")])
 def test_code_after_a_loop_is_not_taken_for_a_slow_disk(at, words):
     slow = (SlowStep(step=at, seconds=50.0, cause="between_steps"),)

@@ -46,9 +46,9 @@ class Executor:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self.computed_shapes: ComputedShapes = {}
+        """A walk after the step, which lacks the weights, can start from them."""
         self.shaped_by_values = False
         """Values have decided some shape, as a mask's do."""
-        """A walk after the step, which lacks the weights, can start from them."""
         self.probing = False
         """The function being walked may not have run."""
         self._draws = 0

@@ -32,6 +32,7 @@ AUTOTUNER_TITLE = "tf.data's autotuner holds up the end of the data"
 _STALL_SHARE = 0.1
 _STALL_SECONDS = 1.0
 _STALL_RATIO = 10
+_AT_ONCE_SHARE = 0.8
 _TIMES_RARER = 10
 _SPREAD_SHARE = 0.3
 """Time between steps that is large only as a sum of several causes."""
@@ -118,7 +119,9 @@ def between_steps(run: Run, explained: Collection[str] = ()) -> Finding | None:
     found = finding(
         "between_steps", title, evidence, change, source or run.settings.get("call_line")
     )
-    return costing(found, run, seconds, once=owner == ITERATOR_DROP)
+    return costing(
+        found, run, seconds, once=owner == ITERATOR_DROP or _at_once(run, owner, seconds)
+    )
 
 
 def _without_autotuner(run: Run) -> Change:
@@ -159,12 +162,11 @@ def stall(run: Run) -> tuple[Finding | None, Run] | None:
         cause, detail = longest.cause, longest.detail
         alike = [each.seconds for each in slow if (each.cause, each.detail) == (cause, detail)]
         spent = run.between_steps.get(detail, run.time.get(cause, 0))
-        lost = min(longest.seconds - usual, spent)
+        is_first = longest.step <= run.first_step + 1
+        lost = min(longest.seconds - usual - is_first * run.time.get("compile", 0), spent)
         rare = sum(2 * each > longest.seconds for each in alike) == 1
         # These have rules of their own, which know the cure.
-        known = detail in (ITERATOR_DROP, CALL_OVERHEAD) or (
-            cause == "input" and longest.step <= run.first_step + 1
-        )
+        known = detail in (ITERATOR_DROP, CALL_OVERHEAD) or (cause == "input" and is_first)
         least = max(_STALL_SHARE * (run.seconds or 0), _STALL_SECONDS, _STALL_RATIO * usual)
         if rare and not known and lost >= least:
             break
@@ -183,6 +185,9 @@ def stall(run: Run) -> tuple[Finding | None, Run] | None:
     elif run.function and cause == "between_steps" and "interactive" in run.settings:
         # A profiler stays open while its user pauses between two cells.
         return None, _without(run, cause, detail, lost)
+    elif is_first and run.function and cause == "between_steps":
+        title = f"{units.duration(lost)} passed around the first step"
+        text = "If that is your code before the loop, wrap the step after it, to leave it out."
     found = finding(
         "stall",
         title,
@@ -215,7 +220,17 @@ def _unowned(run: Run, seconds: float) -> Finding:
             "Let the profiler time the data, to see whether the loop waits for it.",
             "for batch in profiler.iterate(data):",
         )
-    return costing(finding("between_steps", UNOWNED_TITLE, evidence, change, source), run, seconds)
+    found = finding("between_steps", UNOWNED_TITLE, evidence, change, source)
+    return costing(found, run, seconds, once=_at_once(run, "", seconds))
+
+
+def _at_once(run: Run, owner: str, seconds: float) -> bool:
+    """Whether one gap between steps has nearly all of that time."""
+    gaps = (
+        each for each in run.slow_steps if (each.cause, each.detail) == ("between_steps", owner)
+    )
+    long = [each for each in gaps if each.seconds > _AT_ONCE_SHARE * seconds]
+    return len(long) == 1
 
 
 def _is_keras_own(run: Run, seconds: float) -> bool:
