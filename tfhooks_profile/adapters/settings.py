@@ -32,6 +32,8 @@ _STRING_LAYERS = ("IndexLookup", "TextVectorization", "Hashing", "HashedCrossing
 _HANDLERS = ("on_", "before_run", "after_run")
 _KERAS_STEPS = {"predict", *keras_model.ON_BATCH}
 _DISCARD_TRACES = ("load_model", "clone_model", "compile")
+_LOADERS = {"grain": ("MapDataset", "IterDataset", "DataLoader"), "torch": ("DataLoader",)}
+"""By package. Keras 3 reads these as it does a generator."""
 _RISES = 4
 _models_by_line: dict[str | None, list[tuple[int, object]]] = defaultdict(list)
 """Whenever that line began to run a new model: the process's memory, and the model's size."""
@@ -218,7 +220,7 @@ def _supports_xla(layer: Any) -> bool:
 
 
 def _data(source: Any) -> Settings:
-    """Empty for anything but a dataset, a PyDataset or Sequence, or a generator."""
+    """Empty for anything but a stream of batches."""
     if datasets.is_input(type(source)):
         if not (last := datasets.describe(source)).kind:
             return {"data": "tf.data"}
@@ -237,6 +239,9 @@ def _data(source: Any) -> Settings:
             **_located("data_line", kind.__getitem__),
             **_located("on_epoch_end_line", kind.on_epoch_end),
         }
+    for base in type(source).__mro__:
+        if base.__name__ in _LOADERS.get(package := base.__module__.partition(".")[0], ()):
+            return {"data": "generator", "loader": package}
     return {"data": "generator"} if hasattr(type(source), "__next__") else {}
 
 

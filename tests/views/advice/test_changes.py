@@ -549,6 +549,12 @@ def test_a_generator_that_lets_threads_run_works_ahead_if_that_is_enough(waited,
     assert words in first(run({"input": waited}, **fields)).change
 
 
+@pytest.mark.parametrize(("loader", "words"), [("grain", "ReadOptions"), ("torch", "num_workers")])
+def test_another_packages_loader_is_given_its_own_threads(loader, words):
+    change = first(waiting(data="generator", loader=loader)).change
+    assert (words in change, "PyDataset" in change) == (True, False)
+
+
 def test_a_loop_of_the_users_own_is_not_sent_to_a_pydataset():
     account = waiting(data="generator")
     assert "PyDataset" in first(account).change

@@ -194,6 +194,21 @@ def test_stages_know_their_lines_and_their_python():
     assert outer.inputs[0].inputs[0].source == line_of(rows)
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "loader"),
+    [
+        ("grain._src.python.dataset.dataset", "IterDataset", "grain"),
+        ("torch.utils.data.dataloader", "DataLoader", "torch"),
+        ("torch", "Tensor", None),
+    ],
+)
+def test_another_packages_loader_is_not_taken_for_arrays(module, name, loader):
+    data = type("Photos", (type(name, (), {"__module__": module}),), {})()
+    settings = keras_settings(model_of(), {"x": data})
+    assert settings["data"] == ("generator" if loader else "arrays")
+    assert settings.get("loader") == loader
+
+
 def test_a_loop_and_a_session():
     model = model_of()
     step = tf.function(lambda x: model(x), jit_compile=True)

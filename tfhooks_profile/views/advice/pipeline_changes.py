@@ -32,6 +32,10 @@ from tfhooks_profile.views.advice.slow_stage import (
 _SERIAL = ("Map", "MapAndBatch", "Interleave", "FlatMap")
 _KEEPS_ROWS = ("Map", "ParallelMap", "MapAndBatch", "Batch", "ParallelBatch", "Prefetch")
 _FILE_READERS = ("TFRecord", "TextLine", "FixedLengthRecord", "CSV")
+_WITH_MORE_THREADS = {
+    "grain": "read with more threads (grain.ReadOptions)",
+    "torch": "a DataLoader with more workers (num_workers)",
+}
 _WORKERS = 4
 _LARGE_ROW = 1000
 """In values."""
@@ -288,6 +292,7 @@ def _quicker_python(run: Run) -> Change:
     if settings.get("data") != "PyDataset":
         # A loop of the user's own gets no workers from a PyDataset.
         threads = "a parallel map of tf.data" if run.function else "a PyDataset with workers"
+        threads = _WITH_MORE_THREADS.get(str(settings.get("loader")), threads)
         if not busy:
             return Change(f"{LESS_PYTHON} If it waits for files instead, make it {threads}.")
         in_turns = run.function and not settings.get("prefetch")
