@@ -53,6 +53,27 @@ def test_a_model_that_needs_its_callback_is_told_that_tune_runs_none():
         tune(model, X, Y, seconds=5, callbacks=[keras.callbacks.TerminateOnNaN()])
 
 
+def test_a_fit_that_prepares_its_data_is_not_given_prepared_batches():
+    class Preparing(keras.Sequential):
+        def fit(self, x, **arguments):
+            self.is_fitting = True
+            try:
+                return super().fit(x.map(lambda rows: (rows["x"], rows["y"])), **arguments)
+            finally:
+                self.is_fitting = False
+
+        def train_step(self, batch):
+            assert self.is_fitting
+            return super().train_step(batch)
+
+    model = Preparing([mlp()])
+    model.compile("sgd", "mse", jit_compile=False)
+    data = tf.data.Dataset.from_tensor_slices({"x": X, "y": Y}).batch(3)
+    tuning = tried("jit_compile in_memory", model, data, profiled=True, epochs=2)
+    assert tuning.compile_arguments == {"jit_compile": True}
+    assert trial(tuning, "batches held").note.startswith("The most")
+
+
 class PythonNoise(keras.layers.Layer):
     def call(self, x):
         return x + np.float32(np.random.rand())

@@ -96,7 +96,9 @@ class _Tuner:
         try:
             job.check_model(model)
             frames, line = entry.users_frames(), self._compiled_at.get(model)
-            first_fit = job.Job(model, fit, arguments, frames, line, is_disposable=True)
+            first_fit = job.Job(
+                model, fit, arguments, frames, line, is_disposable=True, fit_is_keras_own=True
+            )
             tuning = entry.tune_job(first_fit, self._seconds)
         except job.CannotTune as error:
             terminal.tell(f"error: {error}")

@@ -21,6 +21,7 @@ _REPEATABLE = (
     "Pass arrays, a PyDataset or Sequence, or tf.data.Dataset.from_generator with a function "
     "that starts a new generator."
 )
+_CALL_TUNE = "If the model's own fit made that of arrays, call tune(model, x, y) in your script."
 
 
 class CannotTune(ValueError):
@@ -38,11 +39,18 @@ class Job:
     compiled_at: str | None = None
     is_disposable: bool = False
     """The process ends after the trials, so nothing will train on its data."""
+    fit_is_keras_own: bool = False
+    """The arguments have been through any `fit` of a subclass."""
 
     @property
     def keras(self) -> Any:
         base = next(each for each in type(self.model).__mro__ if each.__name__ == "Layer")
         return sys.modules[base.__module__.partition(".")[0]]
+
+    @property
+    def overrides_fit(self) -> bool:
+        """Such a `fit` may prepare the data, as KerasHub's does."""
+        return type(self.model).fit is not self.keras.Model.fit
 
     @property
     def dataset(self) -> Any:
@@ -125,7 +133,8 @@ def check_data(job: Job) -> None:
             f"{_REPEATABLE}"
         )
     elif not (hasattr(x, "shape") or isinstance(x, list | tuple | dict)):
-        raise CannotTune(f"Data of type {type(x).__name__} cannot be tuned. {_REPEATABLE}")
+        way_out = _CALL_TUNE if job.fit_is_keras_own and job.overrides_fit else _REPEATABLE
+        raise CannotTune(f"Data of type {type(x).__name__} cannot be tuned. {way_out}")
     elif tuple(getattr(x, "shape", ()))[:1] == (0,):
         raise CannotTune(NO_BATCH)
 

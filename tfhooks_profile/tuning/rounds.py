@@ -6,8 +6,9 @@ A round is whole epochs where one takes under 1/60 of `tune`'s `seconds`, and el
 import gc
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +18,9 @@ from tfhooks_profile.capture.runtime.private import trials
 from tfhooks_profile.tuning.job import Job
 
 UNTIL_STOPPED = 10**6
+AS_FED = "as_fed"
+"""Among the arguments of `run_fit`, it is those that Keras gets in place of what a subclass's
+`fit` makes of the others."""
 _FEWEST_CALLS = 3
 _BURSTS = 3
 """After so many, a part of one matters little."""
@@ -25,14 +29,24 @@ _BURSTS = 3
 def run_fit(job: Job, model: Any, arguments: dict[str, Any], callbacks: Sequence[Any]) -> Any:
     """Without the user's callbacks or validation. Nothing reads the data once it has returned."""
     quiet = {"callbacks": list(callbacks), "verbose": 0, "validation_freq": 2 * UNTIL_STOPPED}
-    left_out = ["validation_data", "initial_epoch"]
+    left_out = ["validation_data", "initial_epoch", AS_FED]
     # A split decides which rows are trained on, unless there is other data to validate on.
     if arguments.get("validation_data") is not None:
         left_out.append("validation_split")
     given = {name: value for name, value in arguments.items() if name not in left_out}
     threads = set(threading.enumerate())
+
+    def as_fed(fit: Callable[..., Any], each: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if each is not model:
+            return fit(each, *args, **kwargs)
+        return fit(model, epochs=given.get("epochs", 1), **arguments[AS_FED] | quiet)
+
+    feeding = (
+        trials.patched(job.keras.Model, "fit", as_fed) if AS_FED in arguments else nullcontext()
+    )
     try:
-        return job.fit(model, **given | quiet)
+        with feeding:
+            return job.fit(model, **given | quiet)
     except BaseException as error:
         # The frames hold the iterator, whose threads would go on calling the user's code.
         traceback.clear_frames(error.__traceback__)

@@ -33,7 +33,7 @@ from tfhooks_profile.tuning.input_checks import InputChecks
 from tfhooks_profile.tuning.job import NO_BATCH, CannotTune, Job
 from tfhooks_profile.tuning.losses import LossCheck
 from tfhooks_profile.tuning.precision import in_mixed_precision
-from tfhooks_profile.tuning.rounds import UNTIL_STOPPED, Round, run_fit
+from tfhooks_profile.tuning.rounds import AS_FED, UNTIL_STOPPED, Round, run_fit
 from tfhooks_profile.tuning.snapshot import saved_weights
 from tfhooks_profile.views import units
 
@@ -230,7 +230,7 @@ class KerasRunner:
     def _arguments(self, changes: Changes) -> dict[str, Any]:
         if "in_memory" in settings_of(changes):
             held = self.survey.held(self.survey.first).repeat()
-            return {"x": held.take(self.epoch_steps or UNTIL_STOPPED), "shuffle": False}
+            return self._as_fed(held.take(self.epoch_steps or UNTIL_STOPPED))
         arguments = self._feeder.arguments(changes)
         if self._job.dataset is not None:
             given = arguments["x"]
@@ -239,6 +239,13 @@ class KerasRunner:
         if self._job.has_arrays and "batch_size" in settings_of(changes):
             arguments.pop("steps_per_epoch", None)
         return arguments
+
+    def _as_fed(self, dataset: Any) -> dict[str, Any]:
+        """The arguments for batches that steps have been given, and that need no preparing."""
+        fed = {"x": dataset, "shuffle": False}
+        if self._job.fit_is_keras_own or not self._job.overrides_fit:
+            return fed
+        return self._arguments(ORIGINAL) | {"epochs": 1, AS_FED: fed}
 
     def _check_input(self, changes: Changes) -> None:
         """Alone, since a change is only combined with others once it has passed."""
@@ -303,7 +310,7 @@ class KerasRunner:
         model = self._job.model
         trials.configure(model, settings)
         model.test_function = None
-        model.evaluate(self._sample, verbose=0)
+        self._job.keras.Model.evaluate(model, self._sample, verbose=0)
 
     def _compile(self, step: _Step) -> tuple[list[float], list[float]]:
         first, cold = self._train_on(step, self._sample)
@@ -330,12 +337,11 @@ class KerasRunner:
         for reset in self._reset_weights:
             reset()
         self._activate(step)
-        began = perf_counter()
+        arguments, began = self._as_fed(dataset), perf_counter()
         returned: list[dict[str, Any]] = []
         listener = self._job.keras.callbacks.LambdaCallback(
             on_train_batch_end=lambda batch, logs: returned.append(logs)
         )
-        arguments = {"x": dataset, "shuffle": False}
         history = run_fit(self._job, step.model, arguments, [listener]).history
         seconds = perf_counter() - began
         step.function = step.model.train_function
