@@ -240,7 +240,7 @@ def _data(source: Any) -> Settings:
             **_located("on_epoch_end_line", kind.on_epoch_end),
         }
     for base in type(source).__mro__:
-        if base.__name__ in _LOADERS.get(package := base.__module__.partition(".")[0], ()):
+        if base.__name__ in _LOADERS.get(package := str(base.__module__).partition(".")[0], ()):
             return {"data": "generator", "loader": package}
     return {"data": "generator"} if hasattr(type(source), "__next__") else {}
 

@@ -37,7 +37,7 @@ def merged_timeline(profiles: Sequence[Profile]) -> bytes:
     if not chart.events:
         raise ValueError(
             "none of these captures has a stored trace. A run keeps max_traces of them, and a step "
-            "has none if another profiler was running."
+            "has none if its ops were not timed. Its notes say why."
         )
     return document(chart.events)
 

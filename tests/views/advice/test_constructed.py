@@ -138,10 +138,12 @@ def test_the_worker_that_the_others_wait_for_is_named_to_all():
 
 
 @pytest.mark.parametrize(("times", "seconds"), [(1, None), (2, 0.1), (30, 0.2)])
-def test_an_untimed_worker_is_judged_by_its_flops_within_the_wait_for_it(times, seconds):
+@pytest.mark.parametrize("step_seconds", [0.3, None])
+def test_an_untimed_worker_is_judged_by_its_flops_up_to_the_wait(times, seconds, step_seconds):
     timed = worker("w0", 0.1, 0.2)
     ops = tuple(replace(each, seconds=None, flops=times * each.flops) for each in timed.ops)
-    found = advise(timed, [replace(timed, worker="w1", ops=ops)])
+    untimed = replace(timed, worker="w1", ops=ops, traced_seconds=None)
+    found = advise(timed, [replace(untimed, step_seconds=step_seconds)])
     slow = [each for each in found if each.kind == "slow_worker"]
     assert [each.saving_seconds for each in slow] == pytest.approx([seconds] * bool(seconds), 0.01)
     assert all(each.title.startswith("w1 ") and "estimated" in each.evidence for each in slow)

@@ -63,7 +63,7 @@ def _spreads(profile: Profile, ids: Shape) -> int:
 def _lookups(profile: Profile) -> Iterator[tuple[Shape, int]]:
     """The shape of the ids of each lookup in a table of vectors, and the rows of that table."""
     parameters = {layer.path: layer.parameters for layer in profile.layers}
-    found = []
+    widths: dict[tuple[str | None, Shape, int], list[int]] = defaultdict(list)
     for op in profile.ops:
         if op.op_type not in _LOOKUPS or op.phase in ("backward", "optimizer"):
             continue
@@ -74,12 +74,10 @@ def _lookups(profile: Profile) -> Iterator[tuple[Shape, int]]:
         if ids and vectors and len(ids) == 2 and ids[1] > 1 and vectors[:-1] == ids:
             # A variable is given by its handle, which has no shape.
             rows = table[0] if table else parameters.get(op.layer or "", 0) // max(vectors[-1], 1)
-            found.append((op.layer, ids, rows, vectors[-1]))
-    for layer, ids, rows, width in found:
+            widths[op.layer, ids, rows].append(vectors[-1])
+    for (layer, ids, rows), found in widths.items():
         # A quantized table has narrower ones beside it, with a scale for each of its rows.
-        alike = (other[3] for other in found if layer and other[:3] == (layer, ids, rows))
-        if width >= max(alike, default=0):
-            yield ids, rows
+        yield from [(ids, rows)] * (found.count(max(found)) if layer else len(found))
 
 
 class Padding:

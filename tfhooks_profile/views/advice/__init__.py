@@ -291,7 +291,8 @@ def _causes_first(ranked: list[Finding]) -> list[Finding]:
 
 def _is_handover(found: Finding, run: Run) -> bool:
     at_epochs = found.kind == "input" and 2 * run.epoch_start_wait > _total(found)
-    plain = found.kind == "input" or found.title == between.UNOWNED_TITLE
+    recurs = found.saving_seconds is not None
+    plain = found.kind == "input" or (found.title == between.UNOWNED_TITLE and recurs)
     return plain and not at_epochs and _saving(found) < _HANDOVER_SECONDS
 
 

@@ -119,9 +119,8 @@ def between_steps(run: Run, explained: Collection[str] = ()) -> Finding | None:
     found = finding(
         "between_steps", title, evidence, change, source or run.settings.get("call_line")
     )
-    return costing(
-        found, run, seconds, once=owner == ITERATOR_DROP or _at_once(run, owner, seconds)
-    )
+    once = owner == ITERATOR_DROP or _at_once(run, owner, seconds)
+    return costing(found, run, seconds, once=once)
 
 
 def _without_autotuner(run: Run) -> Change:
@@ -226,11 +225,8 @@ def _unowned(run: Run, seconds: float) -> Finding:
 
 def _at_once(run: Run, owner: str, seconds: float) -> bool:
     """Whether one gap between steps has nearly all of that time."""
-    gaps = (
-        each for each in run.slow_steps if (each.cause, each.detail) == ("between_steps", owner)
-    )
-    long = [each for each in gaps if each.seconds > _AT_ONCE_SHARE * seconds]
-    return len(long) == 1
+    long = (each for each in run.slow_steps if each.seconds > _AT_ONCE_SHARE * seconds)
+    return sum((each.cause, each.detail) == ("between_steps", owner) for each in long) == 1
 
 
 def _is_keras_own(run: Run, seconds: float) -> bool:

@@ -94,7 +94,7 @@ def _straggler(profiles: Sequence[Profile], runs: Sequence[Run]) -> _Straggler |
         return None
     slow = max(own, key=own.__getitem__)
     usual = median(seconds for worker, seconds in own.items() if worker != slow)
-    gap, step_seconds = own[slow] - usual, whole[slow]
+    gap, step_seconds = own[slow] - usual, whole[slow] or own[slow]
     share = gap / max(own[slow], step_seconds)
     if own[slow] < _SLOW_RATIO * usual or share < NOTABLE_SHARE or gap < NOTABLE_SECONDS:
         return None
