@@ -40,6 +40,19 @@ def test_the_first_fit_is_tuned_and_nothing_after_it_runs(tune, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
 
 
+def test_the_lines_to_change_are_the_scripts_and_not_a_librarys(tune, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "hub.py").write_text(
+        "def call(method, *args, **options):\n    return method(*args, **options)\n"
+    )
+    source = TRAINING.replace("import keras", "sys.path.append('site-packages'); import hub, keras")
+    for method in ("model.compile", "model.fit"):
+        source = source.replace(f"{method}(", f"hub.call({method}, ")
+    trials = json.loads(tune(source, "--seconds", "0.01", "--format", "json").stdout)["trials"]
+    sources = {trial["name"]: trial["source"] for trial in trials}
+    assert (sources["jit_compile=True"], sources["sliced arrays"]) == ("train.py:6", "train.py:9")
+
+
 def test_a_script_may_load_its_model_and_leave_a_pool_open(tune):
     """A worker that lived on would hold our pipe open."""
     pool = (

@@ -71,7 +71,7 @@ class _Tuner:
         patches.wrap(owner, method, self._take_over if method == "fit" else _refuse_estimator)
 
     def _note_compile(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self._compiled_at[args[0]] = lines.line_in(lines.stack(sys._getframe())).source
+        self._compiled_at[args[0]] = lines.calling_line()
         return original(*args, **kwargs)
 
     def _take_over(self, fit: Callable[..., Any], /, *args: Any, **kwargs: Any) -> NoReturn:

@@ -58,7 +58,8 @@ def tune(
 
 
 def users_frames() -> tuple[tuple[str, int], ...]:
-    return tuple(each for each in lines.stack(sys._getframe()) if lines.shown_path(each[0]))
+    frames = lines.stack(sys._getframe())
+    return tuple(each for each in frames if lines.is_own(lines.shown_path(each[0])))
 
 
 def tune_job(job: Job, seconds: float) -> Tuning:
