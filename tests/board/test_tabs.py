@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from playwright.sync_api import TimeoutError as BrowserTimeout
 from playwright.sync_api import expect
 
 from tests.browser import PATIENCE_SECONDS, chromium, open_page, screenshot, tensorboard, wait_for
@@ -200,8 +201,17 @@ def test_the_graph_tab_shows_each_captures_own_sums(visit, log_dir, source):
     controls = page.locator("tf-graph-controls")
 
     def choose(menu, item):
-        controls.locator(f"{menu} paper-dropdown-menu").click()
-        controls.locator(f"{menu} paper-item").get_by_text(item, exact=True).click()
+        option = controls.locator(f"{menu} paper-item").get_by_text(item, exact=True)
+
+        def chosen():
+            # The menu may close by itself while the page is still loading.
+            if not option.is_visible():
+                controls.locator(f"{menu} paper-dropdown-menu").click()
+            with contextlib.suppress(BrowserTimeout):
+                option.click(timeout=5000)
+                return True
+
+        wait_for(chosen, f"the option {item}")
 
     def select(pattern):
         search = controls.locator("tf-graph-node-search")
