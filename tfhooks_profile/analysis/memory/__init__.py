@@ -58,11 +58,13 @@ class StepMemory:
     def of(self, observation: Observation) -> Memory:
         trace, found = observation.trace, []
         compiled = self._compiled(trace.compiled_heaps) if trace else None
-        for heap in trace.heaps if trace else ():
+        heaps, named = trace.heaps if trace else (), None
+        if heaps and compiled and _names_ops(compiled):
+            named = self._reader.peak_of(compiled, ())
+        for heap in heaps:
             if device := self._device_of(heap):
-                named = compiled if compiled and _names_ops(compiled) else None
-                peak = self._reader.peak_of(named, ()) if named else self._peaks[device]
-                found.append(self._measured(heap, device, peak[0]))
+                stand_in = named or self._peaks[device]
+                found.append(self._measured(heap, device, stand_in[0]))
         if compiled and not found:
             found.append(self.of_program(compiled))
         # An allocator that keeps no record leaves its device to the estimate.
